@@ -1,0 +1,45 @@
+//! Why a command stopped, and the exit status that tells a script so.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Refused, or there are findings.
+    Refused = 1,
+    Usage = 2,
+    /// The broker, Vault or the database cannot be reached.
+    Unavailable = 3,
+    /// `run` could not start its command.
+    CannotStart = 125,
+}
+
+impl From<Exit> for std::process::ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    #[serde(skip)]
+    pub exit: Exit,
+    pub code: &'static str,
+    /// One line, which may hold text from a skill.
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn refused(code: &'static str, detail: impl Display) -> Self {
+        Self { exit: Exit::Refused, code, detail: detail.to_string() }
+    }
+
+    pub fn usage(detail: impl Display) -> Self {
+        Self { exit: Exit::Usage, code: "usage", detail: detail.to_string() }
+    }
+
+    pub fn unavailable(code: &'static str, detail: impl Display) -> Self {
+        Self { exit: Exit::Unavailable, code, detail: detail.to_string() }
+    }
+}

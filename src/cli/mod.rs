@@ -1,0 +1,38 @@
+//! Arguments and output.
+
+mod check;
+mod failure;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+use output::Output;
+
+/// A per-skill credential broker for AI agents.
+#[derive(Parser)]
+#[command(name = "skillkey", version)]
+struct Cli {
+    /// Report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a skill's manifest and print its hash, offline
+    Check(check::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output::new(cli.json);
+    let outcome = match cli.command {
+        Command::Check(args) => check::run(args, output),
+    };
+    outcome.unwrap_or_else(|failure| output.fail(&failure))
+}

@@ -1,0 +1,92 @@
+//! Everything that commands print goes through here, so that outside text stays text.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use super::Failure;
+use crate::text::Inert;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    json: bool,
+}
+
+impl Output {
+    pub fn new(json: bool) -> Self {
+        Self { json }
+    }
+
+    pub fn is_json(self) -> bool {
+        self.json
+    }
+
+    /// Prints `value` as JSON, or the page that `describe` writes for people.
+    pub fn report(
+        self,
+        value: &impl Serialize,
+        describe: impl FnOnce(&mut Page),
+    ) -> Result<(), Failure> {
+        let mut page = Page::default();
+        if self.json {
+            page.0 =
+                serde_json::to_string_pretty(value).map_err(|error| write_failure(error.into()))?;
+            page.0.push('\n');
+        } else {
+            describe(&mut page);
+        }
+        match io::stdout().write_all(page.0.as_bytes()) {
+            // A reader such as `head` has all that it wants.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.map_err(write_failure),
+        }
+    }
+
+    pub fn fail(self, failure: &Failure) -> ExitCode {
+        note(format_args!("error: {} [{}]", failure.detail, failure.code));
+        // The line above has already said it, if this cannot.
+        let _ = self.report(failure, |_| {});
+        failure.exit.into()
+    }
+}
+
+pub fn write_failure(error: io::Error) -> Failure {
+    Failure::refused("output_failed", format_args!("cannot write the output: {error}"))
+}
+
+/// One line on standard error.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", Inert(line));
+}
+
+/// Text for people, made of lines and cells that cannot act on the terminal.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, line: impl Display) {
+        self.0 += &format!("{}\n", Inert(line));
+    }
+
+    /// A `name  value` line, aligned with its neighbours.
+    pub fn field(&mut self, name: &str, value: impl Display) {
+        self.line(format_args!("  {name:<14} {value}"));
+    }
+
+    pub fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header);
+        table.add_rows(rows.into_iter().map(|row| row.map(Inert)));
+        table.column_iter_mut().for_each(|column| {
+            column.set_padding((0, 2));
+        });
+        self.0 += &format!("{}\n", table.trim_fmt());
+    }
+}

@@ -1,0 +1,1 @@
+//! A skill's manifest and package, parsed into types once.

@@ -1,0 +1,4 @@
+//! The supervisor of one run.
+
+#[cfg(target_os = "linux")]
+pub mod sandbox;

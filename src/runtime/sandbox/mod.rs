@@ -1,0 +1,1 @@
+//! The kernel's part in enforcing a manifest.

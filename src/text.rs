@@ -1,0 +1,77 @@
+//! Text from outside: parsing it into types once, and showing it without letting it act.
+
+use std::error::Error;
+use std::fmt::{self, Write};
+
+/// Declares a string that only its `FromStr` can make, and that serde reads through `FromStr` too.
+macro_rules! parsed_string {
+    ($(#[$attribute:meta])* $name:ident) => {
+        $(#[$attribute])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = <Self as std::str::FromStr>::Err;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use parsed_string;
+
+/// Why a piece of text is not the thing it was given as. The message stands on its own.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Shows a value on a terminal with every character escaped that could move the cursor, start a
+/// new line, hide text or reorder it.
+pub struct Inert<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Inert<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| {
+            if is_invisible(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
+        })
+    }
+}
+
+/// Control characters, and the format characters that set direction or take no room.
+pub fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || matches!(c,
+            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}'
+            | '\u{e0000}'..='\u{e007f}')
+}
+
+/// The innermost cause, which is the only useful part of most transport errors.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_drive_the_terminal() {
+        let shown = Inert("ok\x1b[2J\r\n\u{202e}gnp.exe é").to_string();
+        assert_eq!(shown, r"ok\u{1b}[2J\r\n\u{202e}gnp.exe é");
+    }
+}
