@@ -1,1 +1,55 @@
 //! A skill's manifest and package, parsed into types once.
+//!
+//! A value's type checks its syntax, which never changes, so a stored manifest always reads back.
+//! What may tighten over time, or depends on other values, is in `check`.
+
+mod credentials;
+mod digest;
+mod file_path;
+mod host;
+mod model;
+mod names;
+mod request;
+mod rules;
+mod vault_path;
+
+pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
+pub use digest::{Digest, FileDigests, ManifestHash, PackagePath};
+pub use file_path::{FilePath, ProtectedId};
+pub use host::{Endpoint, HostName, HostPattern};
+pub use model::{Files, HostRule, Manifest, Network, RiskTier};
+pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
+pub use request::{Method, PathPattern};
+pub use rules::Rules;
+pub use vault_path::{OwnPrefix, VaultPath};
+
+/// Returns from a `FromStr` with the reason why the text is refused.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::text::Invalid(format!($($message)*)))
+    };
+}
+use refuse;
+
+/// Makes serde write a type as its `Display` and read it through its `FromStr`.
+macro_rules! serde_as_text {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_text;
+
+/// Defaults are left out of the hashed form, so that a field added later changes no hash.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

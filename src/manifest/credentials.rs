@@ -1,0 +1,163 @@
+//! The `credentials` section.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{
+    Endpoint, EnvName, FieldName, FileName, StandInPrefix, VaultPath, is_default, refuse,
+    serde_as_text,
+};
+use crate::text::Invalid;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Credentials {
+    #[serde(skip_serializing_if = "is_default")]
+    pub ttl: Ttl,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses: Uses,
+    /// What the skill's own token may do. Sorted.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "sorted")]
+    pub vault: Vec<VaultGrant>,
+    /// What the supervisor reads and delivers. Sorted.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "sorted")]
+    pub secrets: Vec<SecretBinding>,
+}
+
+impl Credentials {
+    /// The default passes any ceiling, so whoever issues takes the lower of the two.
+    pub fn ttl_seconds(&self) -> u32 {
+        self.ttl.0
+    }
+
+    /// The default passes any ceiling, so whoever issues takes the lower of the two.
+    pub fn uses(&self) -> u32 {
+        self.uses.0
+    }
+}
+
+fn sorted<'de, D: Deserializer<'de>, T: Deserialize<'de> + Ord>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    Ok(Vec::from_iter(BTreeSet::deserialize(from)?))
+}
+
+/// A token's lifetime in whole seconds. Never zero, which to Vault is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ttl(u32);
+
+serde_as_text!(Ttl);
+
+impl Default for Ttl {
+    fn default() -> Self {
+        Self(30 * 60)
+    }
+}
+
+impl FromStr for Ttl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // As in Vault, a bare number counts seconds.
+        let seconds = text.parse().ok().or_else(|| {
+            let whole =
+                humantime::parse_duration(text).ok().filter(|ttl| ttl.subsec_nanos() == 0)?;
+            u32::try_from(whole.as_secs()).ok()
+        });
+        match seconds {
+            Some(0) => refuse!("to Vault, a `ttl` of zero is no limit; give one such as `10m`"),
+            Some(seconds) => Ok(Self(seconds)),
+            None => refuse!(
+                "`{text}` is not a lifetime in whole seconds; give one such as `90s` or `10m`"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Ttl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}s", self.0)
+    }
+}
+
+/// How many calls a token may make. Never zero, which to Vault is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "NonZeroU32")]
+pub struct Uses(u32);
+
+impl Default for Uses {
+    fn default() -> Self {
+        Self(500)
+    }
+}
+
+impl From<NonZeroU32> for Uses {
+    fn from(count: NonZeroU32) -> Self {
+        Self(count.get())
+    }
+}
+
+impl FromStr for Uses {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.parse() {
+            Ok(0) => refuse!("to Vault, `uses` of zero is no limit; give a count such as `50`"),
+            Ok(count) => Ok(Self(count)),
+            Err(_) => refuse!("`{text}` is not a count of uses; give a whole number such as `50`"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VaultGrant {
+    pub path: VaultPath,
+    pub capabilities: BTreeSet<Capability>,
+}
+
+/// In alphabetical order, which is the order in the hashed form.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Capability {
+    Create,
+    Delete,
+    List,
+    Patch,
+    Read,
+    Update,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretBinding {
+    pub path: VaultPath,
+    pub field: FieldName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: Option<EnvName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<FileName>,
+    /// Where a stand-in is swapped for the value. If empty, the skill gets the value itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosts: BTreeSet<Endpoint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefix: Option<StandInPrefix>,
+}
