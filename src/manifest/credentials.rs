@@ -161,3 +161,10 @@ pub struct SecretBinding {
     #[serde(default, skip_serializing_if = "is_default")]
     pub prefix: Option<StandInPrefix>,
 }
+
+impl SecretBinding {
+    /// Which value in Vault this delivers.
+    pub(super) fn value(&self) -> (&VaultPath, &FieldName) {
+        (&self.path, &self.field)
+    }
+}

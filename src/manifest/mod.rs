@@ -3,24 +3,36 @@
 //! A value's type checks its syntax, which never changes, so a stored manifest always reads back.
 //! What may tighten over time, or depends on other values, is in `check`.
 
+mod check;
 mod credentials;
+mod diagnostics;
 mod digest;
 mod file_path;
 mod host;
 mod model;
 mod names;
+mod package;
+mod reader;
 mod request;
+mod review;
 mod rules;
+mod skill;
+mod source;
+mod tree;
 mod vault_path;
 
 pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
+pub use diagnostics::{Diagnostic, Diagnostics};
 pub use digest::{Digest, FileDigests, ManifestHash, PackagePath};
 pub use file_path::{FilePath, ProtectedId};
 pub use host::{Endpoint, HostName, HostPattern};
 pub use model::{Files, HostRule, Manifest, Network, RiskTier};
 pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
+pub use package::{Snapshot, SnapshotFile};
 pub use request::{Method, PathPattern};
 pub use rules::Rules;
+pub use skill::{LoadError, Location, Skill};
+pub use source::Source;
 pub use vault_path::{OwnPrefix, VaultPath};
 
 /// Returns from a `FromStr` with the reason why the text is refused.

@@ -1,0 +1,304 @@
+//! The rules that a manifest's values must meet together, and under the operator's own.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::reader::one_of;
+use super::source::JUSTIFICATION;
+use super::vault_path::Owner;
+use super::{
+    Diagnostic, Diagnostics, EnvName, FilePath, Manifest, RiskTier, Rules, SecretBinding, SkillId,
+    VaultPath, is_default,
+};
+
+/// What a rule is about. It outlasts normalising, so it leads back to the place in the source.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Subject {
+    key: &'static str,
+    item: String,
+}
+
+impl Subject {
+    pub fn key(key: &'static str) -> Self {
+        Self::item(key, "")
+    }
+
+    pub fn item(key: &'static str, item: impl Display) -> Self {
+        Self { key, item: item.to_string() }
+    }
+
+    pub fn secret(key: &'static str, secret: &SecretBinding) -> Self {
+        let SecretBinding { path, field, env, file, .. } = secret;
+        Self::item(key, format_args!("{path} {field} {env:?} {file:?}"))
+    }
+}
+
+impl Manifest {
+    /// Applies the rules of [`Source::parse`](super::Source::parse) to a stored manifest.
+    pub fn check(&self, id: &SkillId, rules: &Rules) -> Result<(), Diagnostics> {
+        let breaches = breaches(self, id, Some(rules)).into_iter();
+        Diagnostics::refuse_any(breaches.map(|(_, message)| Diagnostic::new(message)))
+    }
+}
+
+pub(super) fn breaches(
+    manifest: &Manifest,
+    id: &SkillId,
+    rules: Option<&Rules>,
+) -> Vec<(Subject, String)> {
+    let mut check = Check { manifest, breaches: Vec::new() };
+    check.tier();
+    check.hosts();
+    check.variables();
+    check.vault_grants();
+    check.secrets();
+    // Without the operator's rules, nobody knows where the protected resources are.
+    let unplaced = Rules { protected_resources: BTreeMap::new(), ..Rules::default() };
+    check.protected_writes(rules.unwrap_or(&unplaced));
+    if let Some(rules) = rules {
+        check.protected_ids(rules);
+        check.ceilings(rules);
+        check.vault_owners(id, rules);
+    }
+    check.breaches
+}
+
+struct Check<'a> {
+    manifest: &'a Manifest,
+    breaches: Vec<(Subject, String)>,
+}
+
+impl Check<'_> {
+    fn breach(&mut self, subject: Subject, message: fmt::Arguments) {
+        self.breaches.push((subject, message.to_string()));
+    }
+
+    fn tier(&mut self) {
+        if self.manifest.shell && self.manifest.risk_tier == RiskTier::L0 {
+            self.breach(Subject::key("shell"), format_args!(
+                "an L0 skill cannot have `shell: true`; raise `risk_tier`, or list its programs in `binaries`"
+            ));
+        }
+    }
+
+    fn hosts(&mut self) {
+        for rule in
+            self.manifest.network.allow.iter().filter(|rule| rule.host.spans_public_suffix())
+        {
+            self.breach(Subject::item("allow", rule.endpoint()), format_args!(
+                "`{}` covers names that anybody can register; name the hosts, or a domain with one owner",
+                rule.host
+            ));
+        }
+    }
+
+    fn variables(&mut self) {
+        let Manifest { env, credentials, .. } = self.manifest;
+        let plain = env.keys().map(|name| ("env", name));
+        let secret = credentials
+            .secrets
+            .iter()
+            .filter_map(|secret| Some(("secrets.env", secret.env.as_ref()?)));
+        let mut taken = HashSet::<&EnvName>::new();
+        for (key, name) in plain.chain(secret) {
+            let subject = Subject::item(key, name);
+            if name.is_reserved() {
+                self.breach(
+                    subject,
+                    format_args!(
+                        "the variable `{name}` is reserved; remove it, or use another name"
+                    ),
+                );
+            } else if !taken.insert(name) {
+                self.breach(
+                    subject,
+                    format_args!(
+                        "the variable `{name}` is set twice; give each value its own name"
+                    ),
+                );
+            }
+        }
+        for (name, _) in
+            env.iter().filter(|(_, value)| value.contains('\0') || value.len() > 32 * 1024)
+        {
+            self.breach(Subject::item("env", name), format_args!(
+                "the value of `{name}` holds a NUL or is over 32 KB; put it in a file of the package"
+            ));
+        }
+    }
+
+    fn vault_grants(&mut self) {
+        let grants = &self.manifest.credentials.vault;
+        for (index, grant) in grants.iter().enumerate() {
+            let (path, subject) = (&grant.path, Subject::item("vault", &grant.path));
+            if grant.capabilities.is_empty() {
+                self.breach(
+                    subject.clone(),
+                    format_args!("`{path}` has no capabilities; list some, such as `[read]`"),
+                );
+            }
+            // A wildcard sorts before all that it covers, since `*` is below every other character.
+            if let Some(wider) =
+                grants.iter().take(index).find(|other| other.path.covers(path.as_str()))
+            {
+                self.breach(
+                    subject,
+                    format_args!(
+                        "`{path}` overlaps `{}`, and Vault would apply only one of them; keep one",
+                        wider.path
+                    ),
+                );
+            }
+        }
+    }
+
+    fn secrets(&mut self) {
+        let Manifest { credentials, network, .. } = self.manifest;
+        let allowed: Vec<_> = network.allow.iter().map(|rule| rule.endpoint()).collect();
+        let mut files = HashSet::new();
+        for secret in &credentials.secrets {
+            let SecretBinding { path, field, env, file, hosts, prefix } = secret;
+            let mut breach =
+                |message: fmt::Arguments| self.breach(Subject::secret("secrets", secret), message);
+            if path.is_wildcard() {
+                breach(format_args!("`{path}` is a wildcard; give the path of one secret"));
+            }
+            if env.is_none() && file.is_none() {
+                breach(format_args!(
+                    "`{field}` of `{path}` is delivered nowhere; add `env` or `file`"
+                ));
+            }
+            if prefix.is_some() && hosts.is_empty() {
+                breach(format_args!(
+                    "`{field}` of `{path}` has a `prefix` but no stand-in; add `hosts`"
+                ));
+            }
+            if let Some(grant) =
+                credentials.vault.iter().find(|grant| grant.path.covers(path.as_str()))
+            {
+                breach(format_args!(
+                    "the `vault` path `{}` would let the skill's own token reach the secret `{path}`; narrow or remove it",
+                    grant.path
+                ));
+            }
+            if !hosts.is_empty()
+                && credentials
+                    .secrets
+                    .iter()
+                    .any(|other| other.value() == secret.value() && other.hosts.is_empty())
+            {
+                breach(format_args!(
+                    "`{field}` of `{path}` is also delivered as its real value, so `hosts` protects nothing; give both entries `hosts`"
+                ));
+            }
+            if let Some(name) = file.as_ref().filter(|name| !files.insert(*name)) {
+                self.breach(
+                    Subject::item("secrets.file", name),
+                    format_args!("two secrets go to the file `{name}`; give each its own name"),
+                );
+            }
+            for host in
+                hosts.iter().filter(|host| !allowed.iter().any(|allowed| allowed.covers(host)))
+            {
+                self.breach(Subject::secret("secrets.hosts", secret), format_args!(
+                    "the secret's host `{host}` is outside `network.allow`; add it there, or write it as it stands there, port included"
+                ));
+            }
+        }
+    }
+
+    fn protected_writes(&mut self, rules: &Rules) {
+        let Manifest { files, risk_tier, justification, .. } = self.manifest;
+        for (path, id) in self.manifest.protected_writes(rules) {
+            let mut breach =
+                |message: fmt::Arguments| self.breach(Subject::item("write", path), message);
+            if justification.is_none() {
+                breach(format_args!(
+                    "writing the protected `{id}` needs a reason; add `{JUSTIFICATION}`"
+                ));
+            }
+            if *risk_tier < RiskTier::L2 {
+                breach(format_args!(
+                    "an {risk_tier} skill cannot write the protected `{id}`; set `risk_tier: L2` or above"
+                ));
+            }
+            if let Some(denied) = files
+                .deny_write
+                .iter()
+                .find(|denied| rules.locate(denied).covers(rules.locate(path)))
+            {
+                breach(format_args!(
+                    "`{id}` is in `write`, but `deny_write` has `{denied}`; remove one of them"
+                ));
+            }
+        }
+    }
+
+    fn protected_ids(&mut self, rules: &Rules) {
+        let Manifest { files, justification, .. } = self.manifest;
+        for (key, paths) in
+            [("read", &files.read), ("write", &files.write), ("deny_write", &files.deny_write)]
+        {
+            for path in
+                paths.iter().filter(|path| matches!(rules.locate(path), FilePath::Protected(_)))
+            {
+                self.breach(Subject::item(key, path), format_args!(
+                    "`{path}` is neither a full path nor a protected resource; write `${{WORKSPACE}}/{path}`, or {}",
+                    one_of(rules.protected_resources.keys())
+                ));
+            }
+        }
+        if justification.is_some() && self.manifest.protected_writes(rules).next().is_none() {
+            self.breach(Subject::key(JUSTIFICATION), format_args!(
+                "there is a justification but no protected write; remove it, or name the resource in `files.write`"
+            ));
+        }
+    }
+
+    fn ceilings(&mut self, rules: &Rules) {
+        let credentials = &self.manifest.credentials;
+        let ttl = Duration::from_secs(credentials.ttl_seconds().into());
+        if !is_default(&credentials.ttl) && ttl > rules.max_ttl {
+            let (ttl, ceiling) = (format_duration(ttl), format_duration(rules.max_ttl));
+            self.breach(
+                Subject::key("ttl"),
+                format_args!("a `ttl` of {ttl} is over the ceiling of {ceiling}; lower it"),
+            );
+        }
+        if !is_default(&credentials.uses) && credentials.uses() > rules.max_uses {
+            self.breach(
+                Subject::key("uses"),
+                format_args!(
+                    "{} `uses` are over the ceiling of {}; ask for fewer",
+                    credentials.uses(),
+                    rules.max_uses
+                ),
+            );
+        }
+    }
+
+    fn vault_owners(&mut self, id: &SkillId, rules: &Rules) {
+        let credentials = &self.manifest.credentials;
+        let own = rules.own_prefixes.first().map(|prefix| prefix.of(id)).unwrap_or_default();
+        let mut judge = |subject, path: &VaultPath| {
+            match rules.owners(path).find(|owner| *owner != Owner::Skill(id.as_str())) {
+                Some(Owner::Skill(other)) => self.breach(subject, format_args!(
+                    "`{path}` belongs to the skill `{other}`, and this is `{id}`; keep its secrets under `{own}`"
+                )),
+                Some(Owner::EverySkill) => self.breach(subject, format_args!(
+                    "`{path}` covers other skills' secrets; narrow it, as to `{own}*`"
+                )),
+                None => {}
+            }
+        };
+        for grant in &credentials.vault {
+            judge(Subject::item("vault", &grant.path), &grant.path);
+        }
+        for secret in &credentials.secrets {
+            judge(Subject::secret("secrets", secret), &secret.path);
+        }
+    }
+}

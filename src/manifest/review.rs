@@ -1,0 +1,93 @@
+//! What a valid manifest may ask only with a second person's approval.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::vault_path::Owner;
+use super::{FilePath, Manifest, ProtectedId, RiskTier, Rules, SkillId};
+
+impl Manifest {
+    /// Why this version needs elevated review, given the one that is `approved` now. Empty if it
+    /// does not.
+    pub fn review_reasons(
+        &self,
+        id: &SkillId,
+        rules: &Rules,
+        approved: Option<&Self>,
+    ) -> Vec<String> {
+        let mut reasons = Vec::new();
+        if self.risk_tier == RiskTier::L3 {
+            reasons.push("is in the highest risk tier, L3".to_owned());
+        }
+        let protected: BTreeSet<_> = self.protected_writes(rules).map(|(_, id)| id).collect();
+        reasons.extend(protected.iter().map(|id| format!("writes the protected resource {id}")));
+        reasons.extend(self.shared_vault_paths(id, rules));
+        reasons.extend(self.absolute_paths(rules));
+        if let Some(approved) = approved {
+            reasons.extend(self.widened_secrets(approved));
+        }
+        reasons
+    }
+
+    /// The `write` entries that name a protected resource. A folder that merely holds one is not
+    /// among them, and does not make it writable.
+    pub fn protected_writes<'a>(
+        &'a self,
+        rules: &'a Rules,
+    ) -> impl Iterator<Item = (&'a FilePath, &'a ProtectedId)> {
+        self.files.write.iter().filter_map(|path| Some((path, rules.protected_id(path)?)))
+    }
+
+    fn shared_vault_paths(&self, id: &SkillId, rules: &Rules) -> BTreeSet<String> {
+        let granted = self.credentials.vault.iter().map(|grant| &grant.path);
+        granted
+            .chain(self.credentials.secrets.iter().map(|secret| &secret.path))
+            .filter(|path| !rules.owners(path).any(|owner| owner == Owner::Skill(id.as_str())))
+            .map(|path| format!("uses the Vault path {path}, outside its own prefix"))
+            .collect()
+    }
+
+    fn absolute_paths(&self, rules: &Rules) -> Vec<String> {
+        let programs =
+            self.binaries.iter().filter_map(|program| program.as_str().parse().ok()).collect();
+        let readable: BTreeSet<_> =
+            rules.readable_paths.union(&rules.writable_paths).cloned().collect();
+        let mut reasons = Vec::new();
+        for (verb, paths, allowed) in [
+            ("reads", &self.files.read, &readable),
+            ("reads and writes", &self.files.write, &rules.writable_paths),
+            ("runs", &programs, &readable),
+        ] {
+            let absolute = paths.iter().filter(|path| matches!(path, FilePath::Absolute(_)));
+            let outside =
+                absolute.filter(|path| !allowed.iter().any(|allowed| allowed.covers(path)));
+            reasons.extend(outside.map(|path| format!("{verb} {path}, outside the workspace")));
+        }
+        reasons
+    }
+
+    /// How values that the approved version keeps behind a stand-in could now go further.
+    fn widened_secrets(&self, approved: &Self) -> BTreeSet<String> {
+        let mut reasons = BTreeSet::new();
+        let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
+        for old in approved.credentials.secrets.iter().filter(|old| !old.hosts.is_empty()) {
+            bound.entry(old.value()).or_default().extend(&old.hosts);
+        }
+        for (value @ (path, field), hosts) in bound {
+            let secret = format!("`{field}` of {path}");
+            let mut is_exposed =
+                self.credentials.vault.iter().any(|grant| grant.path.covers(path.as_str()));
+            for new in self.credentials.secrets.iter().filter(|new| new.value() == value) {
+                is_exposed |= new.hosts.is_empty();
+                let added =
+                    new.hosts.iter().filter(|host| !hosts.iter().any(|old| old.covers(host)));
+                reasons.extend(added.map(|host| format!("sends {secret} to the new host {host}")));
+            }
+            if is_exposed {
+                reasons.insert(format!(
+                    "can get the real value of {secret}, which was limited to its `hosts`"
+                ));
+            }
+        }
+        reasons
+    }
+}

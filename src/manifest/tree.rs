@@ -1,0 +1,132 @@
+//! YAML, and so JSON, as a tree that knows where each value was written.
+//!
+//! Scalars stay text: `no` and `1.10` mean what the key that holds them says they mean.
+
+use std::ops::Range;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
+
+use super::diagnostics::Fault;
+
+const MAX_DEPTH: usize = 16;
+const MAX_ENTRIES: usize = 1000;
+
+pub(super) struct Node {
+    pub span: Range<usize>,
+    pub value: Value,
+}
+
+pub(super) enum Value {
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(Node, Node)>),
+}
+
+impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+}
+
+/// The documents of a text that are not empty, parsed as they are asked for.
+pub(super) struct Documents<'a> {
+    text: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+}
+
+impl<'a> Documents<'a> {
+    pub fn of(text: &'a str) -> Self {
+        Self { text, events: Parser::new_from_str(text) }
+    }
+
+    pub fn next_document(&mut self) -> Result<Option<Node>, Fault> {
+        loop {
+            match self.node(0)? {
+                Some(Node { value: Value::Null, .. }) => {}
+                document => return Ok(document),
+            }
+        }
+    }
+
+    /// The next value, or `None` at the end of the collection or the text.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
+        while let Some(next) = self.events.next() {
+            let (event, span) = next.map_err(|error| self.syntax_fault(&error))?;
+            let span = span.byte_range().unwrap_or_default();
+            let value = match event {
+                // An alias can multiply a small file, and hides from its reader what it grants.
+                Event::Alias { .. } => {
+                    return Err(Fault::at(&span, "aliases are not allowed; write the value out"));
+                }
+                Event::Scalar { tag: Some(_), .. }
+                | Event::SequenceStart { tag: Some(_), .. }
+                | Event::MappingStart { tag: Some(_), .. } => {
+                    return Err(Fault::at(
+                        &span,
+                        "tags are not allowed; remove the `!`, or quote the value",
+                    ));
+                }
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. }
+                    if is_null(&value, &span) =>
+                {
+                    Value::Null
+                }
+                Event::Scalar { value, .. } => Value::Text(value.into_owned()),
+                Event::SequenceStart { .. } => {
+                    Value::List(self.children(&span, depth, MAX_ENTRIES)?)
+                }
+                Event::MappingStart { .. } => {
+                    let mut nodes = self.children(&span, depth, 2 * MAX_ENTRIES)?.into_iter();
+                    Value::Map(std::iter::from_fn(|| nodes.next().zip(nodes.next())).collect())
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                _ => continue,
+            };
+            return Ok(Some(Node { span, value }));
+        }
+        Ok(None)
+    }
+
+    fn children(
+        &mut self,
+        span: &Range<usize>,
+        depth: usize,
+        limit: usize,
+    ) -> Result<Vec<Node>, Fault> {
+        if depth == MAX_DEPTH {
+            return Err(Fault::at(span, format_args!("values are nested over {MAX_DEPTH} deep")));
+        }
+        let mut children = Vec::new();
+        while let Some(child) = self.node(depth + 1)? {
+            if children.len() == limit {
+                let message = format_args!("a list or mapping holds at most {MAX_ENTRIES} entries");
+                return Err(Fault::at(&child.span, message));
+            }
+            children.push(child);
+        }
+        Ok(children)
+    }
+
+    fn syntax_fault(&self, error: &ScanError) -> Fault {
+        let at = error.marker().byte_offset().unwrap_or_default();
+        let rest = self.text.get(at..).unwrap_or_default();
+        let help = match rest.chars().next() {
+            Some('*') => "put quotes around a value that begins with `*`",
+            Some('{') => "put quotes around a value that holds `${…}`",
+            Some('\t') => "indent with spaces",
+            _ => "check the indentation, quotes and brackets up to here",
+        };
+        Fault::at(&(at..at), format_args!("cannot parse this: {}; {help}", error.info()))
+    }
+}
+
+/// A bare `~` is left as text, since in a manifest it is the skill's home.
+fn is_null(plain: &str, span: &Range<usize>) -> bool {
+    span.is_empty() || matches!(plain, "" | "null" | "Null" | "NULL")
+}
