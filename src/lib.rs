@@ -2,8 +2,14 @@
 //!
 //! Modules depend only on those listed after them in `docs/architecture.md`.
 
+pub mod api;
 pub mod cli;
+pub mod client;
+pub mod ledger;
 pub mod manifest;
+pub mod policy;
 pub mod runtime;
 pub mod secret;
 pub mod text;
+pub mod time;
+pub mod transport;

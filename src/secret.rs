@@ -16,6 +16,10 @@ impl Secret {
         self.0.expose_secret()
     }
 
+    pub fn fits_a_header(&self) -> bool {
+        self.expose().bytes().all(|byte| byte.is_ascii_graphic())
+    }
+
     /// For `#[serde(serialize_with)]` on the few wire types whose job is to hand a secret over.
     pub fn send<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.expose())

@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+use crate::api::Problem;
+use crate::text::Invalid;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     /// Refused, or there are findings.
@@ -25,21 +28,34 @@ impl From<Exit> for std::process::ExitCode {
 pub struct Failure {
     #[serde(skip)]
     pub exit: Exit,
-    pub code: &'static str,
+    pub code: String,
     /// One line, which may hold text from a skill.
     pub detail: String,
 }
 
 impl Failure {
-    pub fn refused(code: &'static str, detail: impl Display) -> Self {
-        Self { exit: Exit::Refused, code, detail: detail.to_string() }
+    pub fn refused(code: &str, detail: impl Display) -> Self {
+        Self { exit: Exit::Refused, code: code.into(), detail: detail.to_string() }
     }
 
     pub fn usage(detail: impl Display) -> Self {
-        Self { exit: Exit::Usage, code: "usage", detail: detail.to_string() }
+        Self { exit: Exit::Usage, code: "usage".into(), detail: detail.to_string() }
     }
 
-    pub fn unavailable(code: &'static str, detail: impl Display) -> Self {
-        Self { exit: Exit::Unavailable, code, detail: detail.to_string() }
+    pub fn unavailable(code: &str, detail: impl Display) -> Self {
+        Self { exit: Exit::Unavailable, code: code.into(), detail: detail.to_string() }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        let exit = if problem.is_transient() { Exit::Unavailable } else { Exit::Refused };
+        Self { exit, code: problem.code, detail: problem.detail }
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::usage(invalid)
     }
 }

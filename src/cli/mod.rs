@@ -3,6 +3,7 @@
 mod check;
 mod failure;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Check a skill's manifest and print its hash, offline
     Check(check::Args),
+    /// Run a command as a skill, in a sandbox that holds it to its manifest
+    Run(run::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -33,6 +36,7 @@ pub fn main() -> ExitCode {
     let output = Output::new(cli.json);
     let outcome = match cli.command {
         Command::Check(args) => check::run(args, output),
+        Command::Run(args) => run::run(args),
     };
     outcome.unwrap_or_else(|failure| output.fail(&failure))
 }

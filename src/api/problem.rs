@@ -1,0 +1,105 @@
+//! Errors as RFC 9457 problem documents.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Refusal;
+
+/// The stable codes, apart from those of a [`Refusal`], which are all 403.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    MalformedRequest,
+    Unauthenticated,
+    NotFound,
+    MethodNotAllowed,
+    Conflict,
+    IdempotencyConflict,
+    /// What the reviewer wrote to Vault is not what the approval needs.
+    VaultObjectsDiffer,
+    RunEnded,
+    BodyTooLarge,
+    InvalidRequest,
+    InvalidManifest,
+    Overloaded,
+    Internal,
+    VaultUnreachable,
+    VaultTimeout,
+    VaultSealed,
+    /// Vault refused the call.
+    VaultDenied,
+    /// Vault answered with an error, or with something other than what was asked.
+    VaultFailed,
+    DatabaseUnavailable,
+    /// Made by the client; the broker never sends it.
+    BrokerUnreachable,
+}
+
+impl Code {
+    fn status(self) -> u16 {
+        match self {
+            Self::MalformedRequest => 400,
+            Self::Unauthenticated => 401,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::Conflict
+            | Self::IdempotencyConflict
+            | Self::VaultObjectsDiffer
+            | Self::RunEnded => 409,
+            Self::BodyTooLarge => 413,
+            Self::InvalidRequest | Self::InvalidManifest => 422,
+            Self::Overloaded => 429,
+            Self::Internal => 500,
+            Self::VaultUnreachable
+            | Self::VaultTimeout
+            | Self::VaultSealed
+            | Self::VaultDenied
+            | Self::VaultFailed
+            | Self::DatabaseUnavailable
+            | Self::BrokerUnreachable => 503,
+        }
+    }
+
+    pub fn because(self, detail: impl Display) -> Problem {
+        Problem::new(self.status(), self.into(), detail)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub r#type: String,
+    pub title: String,
+    pub status: u16,
+    /// Text, so that a client still reads the codes of a newer broker.
+    pub code: String,
+    pub detail: String,
+}
+
+impl Problem {
+    fn new(status: u16, code: &str, detail: impl Display) -> Self {
+        Self {
+            r#type: format!("urn:skillkey:problem:{code}"),
+            title: code.replace('_', " "),
+            status,
+            code: code.into(),
+            detail: detail.to_string(),
+        }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.code == <&str>::from(code)
+    }
+
+    /// The same call may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.status == 429 || self.status >= 500
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(403, refusal.code(), &refusal)
+    }
+}

@@ -1,0 +1,23 @@
+//! The ledger's lasting format: events, the Merkle log over them, and signed checkpoints.
+//! `docs/ledger.md` specifies it. Nothing here does I/O.
+
+mod checkpoint;
+mod event;
+mod ids;
+mod line;
+mod receipt;
+mod tree;
+mod verify;
+
+pub use checkpoint::{Checkpoint, Excerpt, PublicKey, SigningKey};
+pub use event::{
+    Actor, Block, BlockKind, CredentialState, Ending, Entry, Event, FindingKind, RunEvent,
+    RunOutcome, Source, Subject, VaultCall,
+};
+pub use ids::{Accessor, CredentialId, FindingId, Label, Reason, RevocationId, RunId};
+pub use line::{closing_line, entry_line};
+pub use receipt::{
+    Evidence, Item, ItemKind, Origin, Proof, Receipt, Revocation, RevocationState, Target,
+};
+pub use tree::{Frontier, HashLocation, inclusion_path};
+pub use verify::{Tampering, Verified, Verifier};

@@ -1,0 +1,185 @@
+//! Who is calling, and what their roles let them do.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Refusal;
+use crate::manifest::SkillId;
+use crate::text::{Invalid, parsed_string};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Provisioner,
+    Supervisor,
+    Submitter,
+    Reviewer,
+    Responder,
+    Auditor,
+    Ingester,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Action {
+    #[strum(to_string = "take or release credentials")]
+    Take,
+    #[strum(to_string = "supervise runs or reach `secrets` paths")]
+    Supervise,
+    #[strum(to_string = "submit versions")]
+    Submit,
+    #[strum(to_string = "approve versions")]
+    Review,
+    #[strum(to_string = "revoke")]
+    Revoke,
+    #[strum(to_string = "acknowledge findings")]
+    Acknowledge,
+    #[strum(to_string = "reconcile")]
+    Reconcile,
+    #[strum(to_string = "send Vault's audit log")]
+    Ingest,
+    #[strum(to_string = "manage keys")]
+    ManageKeys,
+    #[strum(to_string = "read the registry")]
+    ReadRegistry,
+    #[strum(to_string = "read credentials")]
+    ReadCredentials,
+    #[strum(to_string = "read the ledger, receipts or findings")]
+    ReadEverything,
+}
+
+impl Role {
+    fn allows(self, action: Action) -> bool {
+        use Action::*;
+        let reading = matches!(action, ReadRegistry | ReadCredentials | ReadEverything);
+        match self {
+            Self::Provisioner => matches!(action, Take | ReadCredentials),
+            Self::Supervisor => matches!(action, Take | ReadCredentials | Supervise),
+            Self::Submitter => action == Submit,
+            Self::Reviewer => matches!(action, Review | ReadRegistry),
+            Self::Responder => reading || matches!(action, Revoke | Acknowledge),
+            Self::Auditor => reading || action == Reconcile,
+            Self::Ingester => action == Ingest,
+            Self::Admin => true,
+        }
+    }
+}
+
+/// An authenticated caller.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Caller {
+    pub name: KeyName,
+    pub roles: BTreeSet<Role>,
+    /// The skills that it may act on; all of them if empty.
+    #[serde(default)]
+    pub skills: Vec<SkillGlob>,
+}
+
+impl Caller {
+    pub fn can(&self, action: Action) -> bool {
+        self.roles.iter().any(|role| role.allows(action))
+    }
+
+    pub fn require(&self, action: Action) -> Result<(), Refusal> {
+        if self.can(action) { Ok(()) } else { Err(Refusal::Role(self.name.clone(), action)) }
+    }
+
+    /// `None` stands for a call that spans all skills, which a key limited to some may not make.
+    pub fn require_skill(&self, skill_id: Option<&SkillId>) -> Result<(), Refusal> {
+        let named = skill_id.is_some_and(|id| self.skills.iter().any(|glob| glob.matches(id)));
+        if self.skills.is_empty() || named {
+            return Ok(());
+        }
+        let wanted = skill_id.map_or("all skills at once".into(), |id| format!("skill `{id}`"));
+        Err(Refusal::Skill(self.name.clone(), wanted))
+    }
+}
+
+parsed_string! {
+    /// A caller's identity in the ledger. The broker's own names are in parentheses, so no key
+    /// can pass for it.
+    KeyName
+}
+
+impl FromStr for KeyName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c));
+        if !plain || text.len() > 128 || !text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            return Err(Invalid(format!(
+                "key name `{text}` must start with a letter or digit and hold at most 128 letters, \
+                 digits and `._@-`"
+            )));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+parsed_string! {
+    /// A whole skill ID in which `*` stands for any text.
+    SkillGlob
+}
+
+impl SkillGlob {
+    fn matches(&self, skill_id: &SkillId) -> bool {
+        let Some((start, rest)) = self.0.split_once('*') else {
+            return self.0 == skill_id.as_str();
+        };
+        let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+        let inner = skill_id.as_str().strip_prefix(start).and_then(|id| id.strip_suffix(end));
+        inner
+            .and_then(|inner| {
+                middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+            })
+            .is_some()
+    }
+}
+
+impl FromStr for SkillGlob {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.replace('*', "x").parse::<SkillId>() {
+            Ok(_) => Ok(Self(text.into())),
+            Err(_) => Err(Invalid(format!("`{text}` is not a skill ID with `*` for any text"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_glob_agrees_with_the_anchored_regex(glob in "[ab*]{1,6}", id in "[ab]{1,6}") {
+            let regex = regex::Regex::new(&format!("^{}$", glob.replace('*', ".*"))).unwrap();
+            let glob: SkillGlob = glob.parse().unwrap();
+            prop_assert_eq!(glob.matches(&id.parse().unwrap()), regex.is_match(&id));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Each way to be refused, with what to do about it.
+
+use super::{Action, KeyName};
+use crate::manifest::{ManifestHash, SkillId};
+use crate::time::Timestamp;
+
+/// The variant's name in snake case is the stable `code` of the API.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Refusal {
+    #[error("the roles of key `{0}` do not allow it to {1}")]
+    #[strum(serialize = "role_not_allowed")]
+    Role(KeyName, Action),
+    #[error("key `{0}` is limited to certain skills and may not act on {1}")]
+    #[strum(serialize = "skill_not_allowed")]
+    Skill(KeyName, String),
+    #[error("no skill `{0}` has been submitted")]
+    UnknownSkill(SkillId),
+    #[error(
+        "skill `{0}` has no version with hash {1}: a change to any file or to the manifest needs \
+         a new submission and approval"
+    )]
+    UnknownVersion(SkillId, ManifestHash),
+    #[error("this version of `{0}` is submitted but not approved")]
+    VersionPending(SkillId),
+    #[error("a newer version of `{0}` has been approved in place of this one")]
+    VersionSuperseded(SkillId),
+    #[error("the approval of this version of `{0}` expired at {1}; approve it again")]
+    ApprovalExpired(SkillId, Timestamp),
+    #[error("skill `{0}` is revoked; coming back takes `skillkey approve --reinstate`")]
+    SkillRevoked(SkillId),
+    #[error("this version of `{0}` is revoked; coming back takes `skillkey approve --reinstate`")]
+    VersionRevoked(SkillId),
+    #[error("the credential was revoked or replaced while it was being issued")]
+    CredentialWithdrawn,
+    #[error("this version no longer fits the operator's rules: {0}")]
+    RulesViolated(String),
+    #[error("{0}")]
+    ScopeExceeded(String),
+    #[error(
+        "`{submitter}` submitted this version, and another reviewer must approve it: {reasons}"
+    )]
+    ElevatedReviewRequired { submitter: KeyName, reasons: String },
+}
+
+impl Refusal {
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+}

@@ -1,0 +1,1 @@
+//! What the kernel holds a run to.
