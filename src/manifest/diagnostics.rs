@@ -34,7 +34,7 @@ pub struct Diagnostic {
     pub help: Option<String>,
     /// The line, made inert: before the fault, the fault, and after it.
     #[serde(skip)]
-    excerpt: Option<[String; 3]>,
+    excerpt: Option<Box<[String; 3]>>,
 }
 
 impl Diagnostic {
@@ -65,11 +65,12 @@ impl Diagnostic {
         let (fault, after) = rest.split_at_checked(span.len()).unwrap_or((rest, ""));
         self.line = Some(head.matches('\n').count() + 1);
         self.column = Some(before.chars().count() + 1);
-        self.excerpt = Some([before, fault, after].map(|part| Inert(shorten(part)).to_string()));
+        self.excerpt =
+            Some(Box::new([before, fault, after].map(|part| Inert(shorten(part)).to_string())));
     }
 
     fn render(&self, level: Level<'static>) -> String {
-        let mut group = match (&self.excerpt, self.line, &self.file) {
+        let mut group = match (self.excerpt.as_deref(), self.line, &self.file) {
             (Some(parts @ [before, fault, _]), Some(line), Some(file)) => {
                 let snippet = Snippet::source(parts.concat())
                     .path(Inert(file).to_string())

@@ -18,6 +18,8 @@ mod review;
 mod rules;
 mod skill;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod vault_path;
 
