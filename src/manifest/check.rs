@@ -10,9 +10,12 @@ use super::reader::one_of;
 use super::source::JUSTIFICATION;
 use super::vault_path::Owner;
 use super::{
-    Diagnostic, Diagnostics, EnvName, FilePath, Manifest, RiskTier, Rules, SecretBinding, SkillId,
-    VaultPath, is_default,
+    Diagnostic, Diagnostics, EnvName, FilePath, HostRule, Manifest, RiskTier, Rules, SecretBinding,
+    SkillId, VaultPath, is_default,
 };
+
+/// Each becomes a Vault policy, which every token of the skill then carries.
+const MAX_VAULT_PATHS: usize = 256;
 
 /// What a rule is about. It outlasts normalising, so it leads back to the place in the source.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,8 +56,10 @@ pub(super) fn breaches(
     check.tier();
     check.hosts();
     check.variables();
-    check.vault_grants();
-    check.secrets();
+    if check.vault_paths_are_few() {
+        check.vault_grants();
+        check.secrets();
+    }
     // Without the operator's rules, nobody knows where the protected resources are.
     let unplaced = Rules { protected_resources: BTreeMap::new(), ..Rules::default() };
     check.protected_writes(rules.unwrap_or(&unplaced));
@@ -130,6 +135,17 @@ impl Check<'_> {
         }
     }
 
+    fn vault_paths_are_few(&mut self) -> bool {
+        let credentials = &self.manifest.credentials;
+        let count = credentials.vault.len() + credentials.secrets.len();
+        if count > MAX_VAULT_PATHS {
+            self.breach(Subject::key("credentials"), format_args!(
+                "{count} `vault` and `secrets` entries are over the limit of {MAX_VAULT_PATHS}; merge paths with a final `/*`"
+            ));
+        }
+        count <= MAX_VAULT_PATHS
+    }
+
     fn vault_grants(&mut self) {
         let grants = &self.manifest.credentials.vault;
         for (index, grant) in grants.iter().enumerate() {
@@ -157,7 +173,9 @@ impl Check<'_> {
 
     fn secrets(&mut self) {
         let Manifest { credentials, network, .. } = self.manifest;
-        let allowed: Vec<_> = network.allow.iter().map(|rule| rule.endpoint()).collect();
+        let allowed = network.allow.iter().map(HostRule::endpoint).collect();
+        let unbound = credentials.secrets.iter().filter(|secret| secret.hosts.is_empty());
+        let real_values: HashSet<_> = unbound.map(SecretBinding::value).collect();
         let mut files = HashSet::new();
         for secret in &credentials.secrets {
             let SecretBinding { path, field, env, file, hosts, prefix } = secret;
@@ -184,12 +202,7 @@ impl Check<'_> {
                     grant.path
                 ));
             }
-            if !hosts.is_empty()
-                && credentials
-                    .secrets
-                    .iter()
-                    .any(|other| other.value() == secret.value() && other.hosts.is_empty())
-            {
+            if !hosts.is_empty() && real_values.contains(&secret.value()) {
                 breach(format_args!(
                     "`{field}` of `{path}` is also delivered as its real value, so `hosts` protects nothing; give both entries `hosts`"
                 ));
@@ -200,9 +213,7 @@ impl Check<'_> {
                     format_args!("two secrets go to the file `{name}`; give each its own name"),
                 );
             }
-            for host in
-                hosts.iter().filter(|host| !allowed.iter().any(|allowed| allowed.covers(host)))
-            {
+            for host in hosts.iter().filter(|host| !host.is_within(&allowed)) {
                 self.breach(Subject::secret("secrets.hosts", secret), format_args!(
                     "the secret's host `{host}` is outside `network.allow`; add it there, or write it as it stands there, port included"
                 ));
@@ -212,7 +223,7 @@ impl Check<'_> {
 
     fn protected_writes(&mut self, rules: &Rules) {
         let Manifest { files, risk_tier, justification, .. } = self.manifest;
-        for (path, id) in self.manifest.protected_writes(rules) {
+        for (id, path) in self.manifest.protected_writes(rules) {
             let mut breach =
                 |message: fmt::Arguments| self.breach(Subject::item("write", path), message);
             if justification.is_none() {
@@ -251,7 +262,7 @@ impl Check<'_> {
                 ));
             }
         }
-        if justification.is_some() && self.manifest.protected_writes(rules).next().is_none() {
+        if justification.is_some() && self.manifest.protected_writes(rules).is_empty() {
             self.breach(Subject::key(JUSTIFICATION), format_args!(
                 "there is a justification but no protected write; remove it, or name the resource in `files.write`"
             ));

@@ -1,5 +1,6 @@
 //! Host names, and the patterns that allow them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::str::FromStr;
@@ -50,16 +51,8 @@ parsed_string! {
 
 impl HostPattern {
     pub fn matches(&self, name: &HostName) -> bool {
-        self.includes(name.as_str())
-    }
-
-    /// Whether this matches every name that `other` does.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.includes(other.as_str())
-    }
-
-    fn includes(&self, text: &str) -> bool {
-        self.0.strip_prefix('*').map_or(self.0 == text, |suffix| text.ends_with(suffix))
+        let name = name.as_str();
+        self.0.strip_prefix('*').map_or(self.0 == name, |suffix| name.ends_with(suffix))
     }
 
     /// Whether this is a wildcard over names that anybody can register.
@@ -101,8 +94,13 @@ impl Endpoint {
         self.port == port && self.host.matches(name)
     }
 
-    pub fn covers(&self, other: &Self) -> bool {
-        self.port == other.port && self.host.covers(&other.host)
+    /// Whether one of `others` matches all that this does.
+    pub(super) fn is_within(&self, others: &BTreeSet<Self>) -> bool {
+        let text = self.host.as_str();
+        let wildcards = text.match_indices('.').map(|(at, _)| format!("*{}", &text[at..]));
+        let mut wider =
+            wildcards.map(|pattern| Self { host: HostPattern(pattern), port: self.port });
+        others.contains(self) || wider.any(|endpoint| others.contains(&endpoint))
     }
 }
 

@@ -18,8 +18,8 @@ impl Manifest {
         if self.risk_tier == RiskTier::L3 {
             reasons.push("is in the highest risk tier, L3".to_owned());
         }
-        let protected: BTreeSet<_> = self.protected_writes(rules).map(|(_, id)| id).collect();
-        reasons.extend(protected.iter().map(|id| format!("writes the protected resource {id}")));
+        let protected = self.protected_writes(rules).into_keys();
+        reasons.extend(protected.map(|id| format!("writes the protected resource {id}")));
         reasons.extend(self.shared_vault_paths(id, rules));
         reasons.extend(self.absolute_paths(rules));
         if let Some(approved) = approved {
@@ -28,13 +28,13 @@ impl Manifest {
         reasons
     }
 
-    /// The `write` entries that name a protected resource. A folder that merely holds one is not
-    /// among them, and does not make it writable.
+    /// The protected resources that `write` names, each with its entry. A folder that merely holds
+    /// one does not count, and does not make it writable.
     pub fn protected_writes<'a>(
         &'a self,
         rules: &'a Rules,
-    ) -> impl Iterator<Item = (&'a FilePath, &'a ProtectedId)> {
-        self.files.write.iter().filter_map(|path| Some((path, rules.protected_id(path)?)))
+    ) -> BTreeMap<&'a ProtectedId, &'a FilePath> {
+        self.files.write.iter().filter_map(|path| Some((rules.protected_id(path)?, path))).collect()
     }
 
     fn shared_vault_paths(&self, id: &SkillId, rules: &Rules) -> BTreeSet<String> {
@@ -70,7 +70,7 @@ impl Manifest {
         let mut reasons = BTreeSet::new();
         let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
         for old in approved.credentials.secrets.iter().filter(|old| !old.hosts.is_empty()) {
-            bound.entry(old.value()).or_default().extend(&old.hosts);
+            bound.entry(old.value()).or_default().extend(old.hosts.iter().cloned());
         }
         for (value @ (path, field), hosts) in bound {
             let secret = format!("`{field}` of {path}");
@@ -78,8 +78,7 @@ impl Manifest {
                 self.credentials.vault.iter().any(|grant| grant.path.covers(path.as_str()));
             for new in self.credentials.secrets.iter().filter(|new| new.value() == value) {
                 is_exposed |= new.hosts.is_empty();
-                let added =
-                    new.hosts.iter().filter(|host| !hosts.iter().any(|old| old.covers(host)));
+                let added = new.hosts.iter().filter(|host| !host.is_within(&hosts));
                 reasons.extend(added.map(|host| format!("sends {secret} to the new host {host}")));
             }
             if is_exposed {

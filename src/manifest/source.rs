@@ -103,6 +103,9 @@ impl Reader {
             credentials: self.credentials(fields.get("credentials")),
             ..Manifest::default()
         };
+        if let Some((key, _)) = fields.entry("credentials") {
+            self.mark(Subject::key("credentials"), key);
+        }
         if let Some(node) = fields.get("risk_tier") {
             // An unreadable tier stands in as one that no rule objects to, as it is an error already.
             manifest.risk_tier =

@@ -9,7 +9,6 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInpu
 use super::diagnostics::Fault;
 
 const MAX_DEPTH: usize = 16;
-const MAX_ENTRIES: usize = 1000;
 
 pub(super) struct Node {
     pub span: Range<usize>,
@@ -78,11 +77,9 @@ impl<'a> Documents<'a> {
                     Value::Null
                 }
                 Event::Scalar { value, .. } => Value::Text(value.into_owned()),
-                Event::SequenceStart { .. } => {
-                    Value::List(self.children(&span, depth, MAX_ENTRIES)?)
-                }
+                Event::SequenceStart { .. } => Value::List(self.children(&span, depth)?),
                 Event::MappingStart { .. } => {
-                    let mut nodes = self.children(&span, depth, 2 * MAX_ENTRIES)?.into_iter();
+                    let mut nodes = self.children(&span, depth)?.into_iter();
                     Value::Map(std::iter::from_fn(|| nodes.next().zip(nodes.next())).collect())
                 }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
@@ -93,33 +90,20 @@ impl<'a> Documents<'a> {
         Ok(None)
     }
 
-    fn children(
-        &mut self,
-        span: &Range<usize>,
-        depth: usize,
-        limit: usize,
-    ) -> Result<Vec<Node>, Fault> {
+    fn children(&mut self, span: &Range<usize>, depth: usize) -> Result<Vec<Node>, Fault> {
         if depth == MAX_DEPTH {
             return Err(Fault::at(span, format_args!("values are nested over {MAX_DEPTH} deep")));
         }
-        let mut children = Vec::new();
-        while let Some(child) = self.node(depth + 1)? {
-            if children.len() == limit {
-                let message = format_args!("a list or mapping holds at most {MAX_ENTRIES} entries");
-                return Err(Fault::at(&child.span, message));
-            }
-            children.push(child);
-        }
-        Ok(children)
+        std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
     }
 
     fn syntax_fault(&self, error: &ScanError) -> Fault {
         let at = error.marker().byte_offset().unwrap_or_default();
-        let rest = self.text.get(at..).unwrap_or_default();
+        let (before, rest) = self.text.split_at_checked(at).unwrap_or_default();
         let help = match rest.chars().next() {
             Some('*') => "put quotes around a value that begins with `*`",
             Some('{') => "put quotes around a value that holds `${…}`",
-            Some('\t') => "indent with spaces",
+            _ if rest.starts_with('\t') || before.ends_with('\t') => "indent with spaces",
             _ => "check the indentation, quotes and brackets up to here",
         };
         Fault::at(&(at..at), format_args!("cannot parse this: {}; {help}", error.info()))

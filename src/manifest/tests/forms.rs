@@ -95,7 +95,9 @@ fn what_could_be_read_two_ways_is_refused() {
 #[test]
 fn size_is_limited() {
     refused(&format!("changelog: {}{}", "[".repeat(17), "]".repeat(17)), "nested over 16");
-    refused(&format!("tools: [{}]", "a,".repeat(1001)), "at most 1000");
+    let grants: String =
+        (0..257).map(|n| format!("{{path: kv/{n}, capabilities: [read]}},")).collect();
+    refused(&format!("credentials: {{vault: [{grants}]}}"), "over the limit of 256");
     let errors = parse_under(&"#".repeat(256 * 1024 + 1), None).unwrap_err();
     assert_eq!(errors.to_string(), "m.yaml: the manifest is over the limit of 256 KB");
     let errors = parse_under(&format!("tools: [{}]", "a b,".repeat(1000)), None).unwrap_err();

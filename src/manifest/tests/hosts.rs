@@ -102,10 +102,10 @@ proptest! {
     }
 
     #[test]
-    fn covering_patterns_match_no_less(a in "(\\*\\.)?([ab]\\.){0,2}x", b in "(\\*\\.)?([ab]\\.){0,2}x", name in "([ab]\\.){0,3}x") {
-        let (a, b): (HostPattern, HostPattern) = (a.parse().unwrap(), b.parse().unwrap());
-        let name = name.parse().unwrap();
-        prop_assert!(a.matches(&name) || !(a.covers(&b) && b.matches(&name)));
+    fn a_host_is_within_another_that_matches_all_it_does(inner in "(\\*\\.)?([ab]\\.){0,2}x", outer in "(\\*\\.)?([ab]\\.){0,2}x") {
+        let any_match = inner.replace('*', "unlisted").parse().unwrap();
+        let (inner, outer): (Endpoint, Endpoint) = (inner.parse().unwrap(), outer.parse().unwrap());
+        prop_assert_eq!(outer.matches(&any_match, 443), inner.is_within(&[outer.clone()].into()));
     }
 
     #[test]
