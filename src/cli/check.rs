@@ -133,12 +133,7 @@ impl Report {
 
     fn describe(&self, page: &mut Page) {
         let (Some(id), Some(hash)) = (&self.skill_id, &self.manifest_hash) else {
-            let plural = if self.errors.len() == 1 { "" } else { "s" };
-            return page.line(format_args!(
-                "{} has {} error{plural}",
-                self.folder,
-                self.errors.len()
-            ));
+            return page.line(format_args!("{} is not valid", self.folder));
         };
         page.line(format_args!("{} is valid", self.folder));
         page.field("skill ID", id);

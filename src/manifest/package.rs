@@ -126,7 +126,7 @@ fn is_unhashed(path: &str) -> bool {
 
 struct Walk<'a> {
     root: &'a Path,
-    /// Device and inode.
+    /// Its device and inode, unless a hard link could make another file pass for it.
     manifest: Option<(u64, u64)>,
     keep: fn(&PackagePath) -> bool,
     digests: FileDigests,

@@ -76,7 +76,16 @@ impl Location<'_> {
         match (parsed, package) {
             (Ok((source, manifest)), Ok((files, snapshot))) => {
                 let hash = manifest.hash(&files.digest());
-                let warnings = Vec::from_iter(instructions_warning(self.folder, &snapshot, &id));
+                let blank = source.text.trim().is_empty().then(|| {
+                    Diagnostic::in_file(
+                        &source.name,
+                        "the manifest is empty and grants nothing; write `{}` if that is meant",
+                    )
+                });
+                let warnings = blank
+                    .into_iter()
+                    .chain(instructions_warning(self.folder, &snapshot, &id))
+                    .collect();
                 Ok((Skill { id, source, manifest, files, hash, warnings }, snapshot))
             }
             (Ok(_), Err(errors)) => Err(LoadError::Package(errors)),

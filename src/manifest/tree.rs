@@ -99,6 +99,9 @@ impl<'a> Documents<'a> {
 
     fn syntax_fault(&self, error: &ScanError) -> Fault {
         let at = error.marker().byte_offset().unwrap_or_default();
+        if let Some(fault) = pasted_in(self.text, at) {
+            return fault;
+        }
         let (before, rest) = self.text.split_at_checked(at).unwrap_or_default();
         let help = match rest.chars().next() {
             Some('*') => "put quotes around a value that begins with `*`",
@@ -108,6 +111,28 @@ impl<'a> Documents<'a> {
         };
         Fault::at(&(at..at), format_args!("cannot parse this: {}; {help}", error.info()))
     }
+}
+
+/// What pasting leaves in a file. The parser reads it as text, and stumbles only further on.
+fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
+    let mut start = 0;
+    for line in text.split_inclusive('\n') {
+        let content = line.trim_start_matches([' ', '\t']);
+        let message = if content.starts_with("```") {
+            Some("this is a Markdown fence; remove the line")
+        } else if content.starts_with("//") {
+            Some("`//` begins no comment here; use `#`, or remove the line")
+        } else if content.starts_with('\u{a0}') || content.contains(":\u{a0}") {
+            Some("this line has a no-break space; type a plain space instead")
+        } else {
+            None
+        };
+        if let Some(message) = message.filter(|_| start <= stumbled_at) {
+            return Some(Fault::at(&(start..start + line.len()), message));
+        }
+        start += line.len();
+    }
+    None
 }
 
 /// A bare `~` is left as text, since in a manifest it is the skill's home.

@@ -214,6 +214,15 @@ fn the_limits_hold() {
 }
 
 #[test]
+fn an_empty_manifest_grants_nothing_and_says_so() {
+    let skills = Skills::new();
+    skills.write("tracker/permissions.yaml", "");
+    let report = skills.report(&["tracker"], 0);
+    assert_eq!(report["manifest"], json!({}));
+    assert_eq!(report["warnings"][0]["message"], "the manifest is empty and grants nothing");
+}
+
+#[test]
 fn faults_of_the_instructions_are_warnings() {
     let skills = Skills::new();
     for (text, expected) in [
