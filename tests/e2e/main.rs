@@ -11,3 +11,4 @@
 mod check;
 mod run;
 mod sandbox;
+mod scripts;

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# The one file that a script sources: strict mode, the repository as the current folder, helpers.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/skillkey
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# on_exit COMMAND...: runs COMMAND however the script ends, the last registered first.
+on_exit() {
+    exit_steps="$(printf '%q ' "$@") || true; ${exit_steps:-}"
+    trap 'eval "$exit_steps"' EXIT
+}
+
+# build [CARGO OPTION...]: builds skillkey and puts it first on PATH.
+build() {
+    local binary
+    binary=$(cargo build --locked --message-format json-render-diagnostics "$@" |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    PATH=$(dirname "$binary"):$PATH
+}
+
+source scripts/lib/packages.sh
+source scripts/lib/postgres.sh
+source scripts/lib/python.sh
+source scripts/lib/vault.sh
