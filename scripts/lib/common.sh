@@ -13,7 +13,7 @@ die() {
     exit 1
 }
 
-have() { command -v "$1" >/dev/null; }
+have() { type -P "$1" >/dev/null; }
 
 # on_exit COMMAND...: runs COMMAND however the script ends, the last registered first.
 on_exit() {
@@ -22,10 +22,14 @@ on_exit() {
 }
 
 # build [CARGO OPTION...]: builds skillkey and puts it first on PATH.
+# SKILLKEY_BINARY, the absolute path of one that is already built, is taken instead.
 build() {
-    local binary
-    binary=$(cargo build --locked --message-format json-render-diagnostics "$@" |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    local binary=${SKILLKEY_BINARY:-}
+    if [[ -z $binary ]]; then
+        binary=$(cargo build --locked --message-format json-render-diagnostics "$@" |
+            sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    fi
+    [[ $binary == /*/skillkey && -x $binary ]] || die "not the path of a skillkey binary: $binary"
     PATH=$(dirname "$binary"):$PATH
 }
 

@@ -1,0 +1,42 @@
+"""Measures skillkey beside its peers and prints a Markdown table. Start it with scripts/bench."""
+
+import argparse
+import signal
+import sys
+import time
+
+from . import cutoff, egress, latency, ledger, reconcile, startup, stop, throughput
+from .measure import HEADER, Size
+
+TOPICS = {
+    "startup": startup.rows,
+    "latency": latency.rows,
+    "throughput": throughput.rows,
+    "cutoff": cutoff.rows,
+    "stop": stop.rows,
+    "egress": egress.rows,
+    "reconcile": reconcile.rows,
+    "ledger": ledger.rows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes, only to try it out")
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(TOPICS))
+    arguments = parser.parse_args()
+    for topic in arguments.topics:
+        if topic not in TOPICS:
+            parser.error(f"no topic {topic!r}: choose from {', '.join(TOPICS)}")
+
+    # Unwinding stops the servers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    table = [HEADER]
+    for topic in arguments.topics or TOPICS:
+        began = time.monotonic()
+        table += map(str, TOPICS[topic](Size(arguments.quick)))
+        print(f"Measured {topic} in {time.monotonic() - began:.0f} s", file=sys.stderr)
+    print(*table, sep="\n")
+
+
+main()

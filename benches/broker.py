@@ -1,0 +1,105 @@
+"""The broker as an operator sets it up, and skills approved on it."""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .system import Call, Command, Environment, environment, free_port, run, scratch, server
+from .vault import Vault
+
+Manifest = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Skill:
+    id: str
+    hash: str
+    folder: Path
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"skill_id": self.id, "manifest_hash": self.hash}
+
+
+@dataclass(frozen=True)
+class Broker:
+    vault: Vault
+    folder: Path
+    key: str
+    port: int
+    pid: int
+
+    @property
+    def env(self) -> Environment:
+        address = f"http://127.0.0.1:{self.port}"
+        return environment(self.folder / "home", SKILLKEY_ADDR=address, SKILLKEY_TOKEN=self.key)
+
+    @property
+    def workspace(self) -> Path:
+        return self.folder / "workspace"
+
+    def call(self, method: str, path: str, body: object = None) -> Call:
+        return Call(self.port, self.key, method, f"/v1/{path}", body)
+
+    def issue(self, skill: Skill) -> Call:
+        return self.call("POST", "credentials", skill.identity)
+
+    def revoke(self, skill: Skill) -> Call:
+        return self.call("POST", f"skills/{skill.id}/revoke", {"reason": "benchmark"})
+
+    def add(self, name: str, manifest: Manifest, files: Mapping[str, bytes] | None = None) -> Skill:
+        folder = self.folder / "skills" / name
+        folder.mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: A benchmark.\n---\n")
+        (folder / "permissions.json").write_text(json.dumps(manifest))
+        for file, content in (files or {}).items():
+            (folder / file).write_bytes(content)
+        added = run(["skillkey", "add", "--json", folder], {**self.env, **as_admin(self.vault)})
+        return Skill(name, json.loads(added)["manifest_hash"], folder)
+
+    def add_reader(self) -> Skill:
+        """A new skill whose token may read one path."""
+        name = f"reader-{secrets.token_hex(4)}"
+        return self.add(name, {"credentials": {"vault": own_path(name)}})
+
+    @contextmanager
+    def replica(self) -> Iterator["Broker"]:
+        port = free_port()
+        with serve(self.folder, port) as pid:
+            yield replace(self, port=port, pid=pid)
+
+
+def own_path(name: str) -> list[Manifest]:
+    return [{"path": f"secret/data/skills/{name}/own", "capabilities": ["read"]}]
+
+
+def as_admin(vault: Vault) -> dict[str, str]:
+    return {"VAULT_ADDR": vault.address, "VAULT_TOKEN": vault.root_token}
+
+
+@contextmanager
+def serve(folder: Path, port: int) -> Iterator[int]:
+    config = folder / "state/skillkey.toml"
+    command: Command = ["skillkey", "serve", "--config", config, "--listen", f"127.0.0.1:{port}"]
+    with server(command, environment(folder / "home"), port) as pid:
+        yield pid
+
+
+@contextmanager
+def start_broker(vault: Vault, database: str | None = None) -> Iterator[Broker]:
+    with scratch() as folder:
+        for name in "home", "workspace":
+            (folder / name).mkdir()
+        setup: list[str | Path] = ["skillkey", "setup", "--dir", folder / "state"]
+        if database:
+            setup += ["--database", database]
+        if vault.audit_file:
+            setup += ["--audit-file", vault.audit_file]
+        run(setup, environment(folder / "home", **as_admin(vault)))
+        key = run(["sh", "-c", '. ./env; printf %s "$SKILLKEY_TOKEN"'], cwd=folder / "state")
+        port = free_port()
+        with serve(folder, port) as pid:
+            yield Broker(vault, folder, key, port, pid)

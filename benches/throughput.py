@@ -1,0 +1,46 @@
+"""Tokens a second over 32 connections."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from .broker import start_broker
+from .measure import Relative, Row, Size, at_least, interleave
+from .system import Call, run
+from .vault import start_vault
+
+
+def per_second(call: Call, seconds: int) -> float:
+    lines = [f"wrk.method = '{call.method}'", f"wrk.body = [==[{json.dumps(call.body)}]==]"]
+    lines += [f"wrk.headers['{name}'] = '{value}'" for name, value in call.headers().items()]
+    with tempfile.NamedTemporaryFile("w") as script:
+        print(*lines, sep="\n", file=script, flush=True)
+        load = ["-t1", "-c32", f"-d{seconds}", "--timeout", "30", "--script", script.name]
+        report = run(["wrk", *load, f"http://127.0.0.1:{call.port}{call.path}"])
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise RuntimeError(f"some requests failed: {report}")
+    return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
+
+
+def rates(size: Size, calls: Mapping[str, Call]) -> dict[str, float]:
+    loads = {name: partial(per_second, call, size.of(2, 1)) for name, call in calls.items()}
+    return interleave(size.of(5, 1), loads)
+
+
+def rows(size: Size) -> Iterator[Row]:
+    for where, raft, audit, share in [
+        ("in memory", False, True, 0.6),
+        ("in memory with no audit log", False, False, 0.6),
+        ("on Raft", True, True, 0.9),
+    ]:
+        with (
+            start_vault(raft=raft, audit=audit) as bare,
+            start_vault(raft=raft, audit=audit) as vault,
+            start_broker(vault) as broker,
+        ):
+            calls = {"skillkey": broker.issue(broker.add_reader()), "bare Vault": bare.bare_mint()}
+            others = rates(size, calls)
+        work, ours = f"Tokens a second, Vault {where}", others.pop("skillkey")
+        yield Relative(work, ours, "/s", at_least(share), "bare Vault", others)
