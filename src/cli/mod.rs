@@ -32,6 +32,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(status) = crate::runtime::sandbox::init_if_requested() {
+        return status;
+    }
     let cli = Cli::parse();
     let output = Output::new(cli.json);
     let outcome = match cli.command {

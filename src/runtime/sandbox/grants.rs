@@ -1,0 +1,199 @@
+//! A manifest's `files`, as places on this host.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+use super::paths::{Inode, Trail, may_cover};
+use super::plan::{Content, Guard, Writable};
+use super::spec::user_home;
+use super::{Error, HOME_DIR, OWN_DIR, Spec};
+use crate::manifest::FilePath;
+
+/// The sandbox has its own of these.
+const RESERVED: [&str; 3] = ["/proc", "/dev", OWN_DIR];
+
+pub struct Grants {
+    /// No read grant lies within another grant.
+    pub mounts: BTreeMap<PathBuf, Content>,
+    /// Free of symlinks. No grant lies within them.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A guard, and the protected resource that it stands for, which a manifest can declare.
+type Guards<'a> = Vec<(Guard, Option<&'a FilePath>)>;
+
+pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
+    let files = &spec.manifest.files;
+    // First, so that the state folder exists by the time that it is hidden.
+    let home = private_home(spec)?;
+    let hidden: Vec<_> = hidden_paths(spec).map(|path| Trail::of(&path)).collect();
+    let hidden_ends: Vec<_> = hidden.iter().map(|trail| trail.end.clone()).collect();
+    let is_hidden = |path: &Path| hidden_ends.iter().any(|hidden| path.starts_with(hidden));
+    if is_hidden(spec.workspace.path()) {
+        return Err(Error::new(
+            format!(
+                "the workspace {} is in skillkey's state folder",
+                spec.workspace.path().display()
+            ),
+            "work in another folder, or give the broker a folder of its own with --dir",
+        ));
+    }
+    let guards = guards(spec, hidden)?;
+
+    let mut mounts = BTreeMap::new();
+    let read = places(spec, files.read.iter().chain(&files.write))?;
+    let write = places(spec, files.write.iter())?;
+    for (path, declared) in write.iter().filter(|(path, _)| !is_hidden(path)) {
+        let writable = writable(path, path.clone(), Some(declared), &guards);
+        let is_granted = mounts.iter().any(|(outer, content)| {
+            matches!(content, Content::Writable(outer_grant)
+                if path.starts_with(outer) && outer_grant.guard_of(path).is_none())
+        });
+        if !is_granted && writable.guard_of(path).is_none() {
+            mounts.insert(path.clone(), Content::Writable(writable));
+        }
+    }
+    for path in read.into_keys().filter(|path| !is_hidden(path) && path.exists()) {
+        if !mounts.keys().any(|outer| path.starts_with(outer)) {
+            mounts.insert(path, Content::ReadOnly);
+        }
+    }
+    let home = home.map_or(Content::Scratch, |source| {
+        Content::Writable(writable(Path::new(HOME_DIR), source, None, &guards))
+    });
+    mounts.insert(HOME_DIR.into(), home);
+    Ok(Grants { mounts, hidden: hidden_ends })
+}
+
+/// The path in the sandbox, which outside the private home is the path on the host.
+fn locate(spec: &Spec, path: &FilePath) -> Result<PathBuf, Error> {
+    let located: PathBuf = match as_place(spec, path) {
+        FilePath::Workspace(rest) => spec.workspace.path().join(rest),
+        FilePath::Home(rest) => Path::new(HOME_DIR).join(rest),
+        FilePath::Absolute(path) => path.into(),
+        FilePath::Protected(id) => {
+            let cause = format!("the broker knows no protected resource `{id}`");
+            return Err(Error::new(cause, "add it to the operator's rules"));
+        }
+    };
+    Ok(located.components().collect())
+}
+
+fn as_place<'a>(spec: &Spec<'a>, path: &'a FilePath) -> &'a FilePath {
+    match path {
+        FilePath::Protected(id) => spec.protected_resources.get(id).unwrap_or(path),
+        place => place,
+    }
+}
+
+/// Where grants lead on the host, outer ones first.
+fn places<'a>(
+    spec: &Spec<'a>,
+    grants: impl Iterator<Item = &'a FilePath>,
+) -> Result<BTreeMap<PathBuf, &'a FilePath>, Error> {
+    let grants: Vec<_> = grants.map(|grant| as_place(spec, grant)).collect();
+    let writable = spec.manifest.files.write.iter().map(|grant| locate(spec, grant));
+    let mut untrusted = writable.collect::<Result<Vec<_>, _>>()?;
+    untrusted.push(spec.workspace.path().to_owned());
+    // Such as /var/run or /home on some systems: a link that no skill can have made.
+    let is_the_systems = |link: &PathBuf| {
+        fs::symlink_metadata(link).is_ok_and(|link| link.uid() == 0)
+            && !untrusted.iter().any(|folder| link.starts_with(folder) && link != folder)
+    };
+
+    let mut places = BTreeMap::new();
+    for &grant in grants.iter().filter(|grant| !matches!(grant, FilePath::Home(_))) {
+        let Trail { links, end } = Trail::of(&locate(spec, grant)?);
+        if let Some(link) = links.iter().find(|link| !is_the_systems(link)) {
+            if grants.iter().any(|outer| *outer != grant && outer.covers(grant)) {
+                continue;
+            }
+            return Err(Error::new(
+                format!("`{grant}` leads through the symlink {}", link.display()),
+                "a grant does not follow symlinks, so declare the real path or remove the link",
+            ));
+        }
+        if end.parent().is_none() || RESERVED.iter().any(|reserved| end.starts_with(reserved)) {
+            return Err(Error::new(
+                format!("`{grant}` is {}, which cannot be granted", end.display()),
+                "name the folders that the skill needs, outside /proc and /dev",
+            ));
+        }
+        places.insert(end, grant);
+    }
+    Ok(places)
+}
+
+fn guards<'a>(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Guards<'a>, Error> {
+    let mut guards = Vec::new();
+    let mut add = |trail: Trail, reason: &str, allow_with: Option<String>, resource| {
+        guards.extend(trail.names().map(|path| {
+            let linked = fs::symlink_metadata(&path).ok().as_ref().and_then(Inode::if_linked);
+            let allow_with = allow_with.clone();
+            (Guard { path, linked, reason: reason.to_owned(), allow_with }, resource)
+        }));
+    };
+    for trail in hidden {
+        add(trail, "it holds credentials", None, None);
+    }
+    for denied in &spec.manifest.files.deny_write {
+        add(Trail::of(&locate(spec, denied)?), &format!("`deny_write` has {denied}"), None, None);
+    }
+    for (id, place) in spec.protected_resources {
+        let reason = format!("it is the protected resource {id}");
+        let entry = format!("files.write: [{id}]");
+        let declared = spec.manifest.files.write.iter().any(|grant| as_place(spec, grant) == place);
+        if !declared {
+            add(Trail::of(&locate(spec, place)?), &reason, Some(entry), Some(place));
+        }
+    }
+    Ok(guards)
+}
+
+/// Keeps the guards that bear on a grant. One that names a part of a protected folder was
+/// reviewed as a protected write.
+fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Guards) -> Writable {
+    let bears = |guard: &Guard| {
+        may_cover(at, &guard.path) || may_cover(&guard.path, at) || guard.linked.is_some()
+    };
+    let guards = guards.iter().filter(|(guard, resource)| {
+        bears(guard) && !resource.zip(declared).is_some_and(|(whole, part)| whole.covers(part))
+    });
+    Writable { source, guards: guards.map(|(guard, _)| guard.clone()).collect() }
+}
+
+fn state_folders() -> impl Iterator<Item = PathBuf> {
+    let chosen = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual = env::home_dir().map(|home| home.join(".local/state"));
+    chosen.into_iter().chain(usual).map(|folder| folder.join("skillkey"))
+}
+
+fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
+    let token = user_home().map(|home| home.join(".vault-token"));
+    let all = state_folders().chain(token).chain(spec.hidden.iter().cloned());
+    all.flat_map(path::absolute)
+}
+
+/// `None` unless the manifest names a path in it: only then is it kept between runs.
+fn private_home(spec: &Spec) -> Result<Option<PathBuf>, Error> {
+    let files = &spec.manifest.files;
+    let mut named = files.read.iter().chain(&files.write).chain(&files.deny_write);
+    if !named.any(|path| matches!(as_place(spec, path), FilePath::Home(_))) {
+        return Ok(None);
+    }
+    let state = state_folders().next().unwrap_or_default();
+    let home = state.join("homes").join(spec.home_key);
+    let made = match home.is_absolute() {
+        true => DirBuilder::new().recursive(true).mode(0o700).create(&home),
+        false => Err(std::io::ErrorKind::NotFound.into()),
+    };
+    made.and_then(|()| fs::canonicalize(&home)).map(Some).map_err(|error| {
+        Error::new(
+            format!("cannot keep the skill's home in {}: {error}", home.display()),
+            "set XDG_STATE_HOME to a folder that you can write",
+        )
+    })
+}

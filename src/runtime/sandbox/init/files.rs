@@ -1,0 +1,278 @@
+//! Making the command's changes where it sees only a read-only mount (see [`super::view`]).
+//!
+//! Each path is resolved once, checked against the guards, and then opened without following any
+//! symlink. Changes are made one at a time, so none can alter what another's path means.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW, Uid,
+    access, chmod, chownat, ftruncate, linkat, mkdirat, mknodat, open, openat, renameat_with,
+    symlinkat, unlinkat, utimensat,
+};
+use rustix::io::Errno;
+use rustix::process::umask;
+
+use super::access::ALLOWS_MOVES;
+use super::calls::{self, Alteration, CHANGING, Call, Request};
+use super::filter::{Rule, hold};
+use super::held::{Answer, Held, Name, Outcome};
+use super::processes::Status;
+use super::view::{Area, View, parent};
+use crate::runtime::sandbox::paths::{may_cover, name_of};
+use crate::runtime::sandbox::{Denial, sys};
+
+pub struct Files {
+    pub view: View,
+    /// Landlock lets the command read no file that is new in the folders above these.
+    veiled: Vec<PathBuf>,
+    calls: Vec<Call>,
+}
+
+/// Why init does not make a change.
+enum Stop {
+    LeftToKernel,
+    Failed(Errno),
+    Guarded(Denial),
+}
+
+impl From<Errno> for Stop {
+    fn from(error: Errno) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Guarded(denial)
+    }
+}
+
+impl Files {
+    pub fn new(view: View, veiled: Vec<PathBuf>) -> Self {
+        let calls = if view.needs_init() || !veiled.is_empty() {
+            calls::all(!veiled.is_empty())
+        } else if (1..ALLOWS_MOVES).contains(&sys::landlock_version()) {
+            calls::moves()
+        } else {
+            Vec::new()
+        };
+        Self { view, veiled, calls }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = Rule> {
+        self.calls.iter().map(|call| hold(call.number, call.test.as_slice()))
+    }
+
+    pub fn change(&mut self, held: &Held) -> Outcome {
+        let call = self.calls.iter().find(|call| call.number == held.call).ok_or(Errno::NOSYS)?;
+        match self.perform(held, (call.decode)(held.arguments)) {
+            Ok(answer) => Ok(answer),
+            Err(Stop::LeftToKernel) => Ok(Answer::Proceed),
+            Err(Stop::Failed(error)) => Err(error),
+            Err(Stop::Guarded(denial)) => Ok(Answer::Deny(denial)),
+        }
+    }
+
+    fn perform(&mut self, held: &Held, request: Request) -> Result<Answer, Stop> {
+        let path = |name: Name| held.resolve(name).or(Err(Stop::LeftToKernel));
+        match request {
+            Request::Open(name, flags, mode) => return self.open(held, &path(name)?, flags, mode),
+            Request::Make(name, kind, mode, target) => {
+                self.make(held, &path(name)?, kind, mode, target)
+            }
+            Request::Remove(name, is_folder) => self.remove(&path(name)?, is_folder),
+            Request::Rename(from, to, flags) => self.rename(&path(from)?, &path(to)?, flags),
+            Request::Link(from, to) => self.link(&path(from)?, &path(to)?),
+            Request::Alter(name, alteration) => self.alter(held, &path(name)?, alteration),
+        }?;
+        Ok(Answer::Done)
+    }
+
+    fn area(&self, path: &Path) -> Result<&Area, Stop> {
+        self.view.area_of(path).ok_or(Stop::LeftToKernel)
+    }
+
+    fn covered(&self, path: &Path) -> Result<&Area, Stop> {
+        self.view.area_of(path).filter(|area| area.is_covered).ok_or(Stop::LeftToKernel)
+    }
+
+    fn open(
+        &mut self,
+        held: &Held,
+        path: &Path,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<Answer, Stop> {
+        let close_on_exec = flags.contains(OFlags::CLOEXEC);
+        let give = move |file| Answer::File { file, close_on_exec };
+        let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
+        let create = |folder: OwnedFd| {
+            umask(Status::of(held.thread).umask());
+            openat(folder, last(path), flags | OFlags::EXCL, mode)
+        };
+        if flags.contains(OFlags::PATH) {
+            return Err(Stop::LeftToKernel);
+        }
+        if flags.contains(OFlags::CREATE) && self.view.awaits(path, FileType::RegularFile) {
+            match self.view.deliver(path, create) {
+                Err(Errno::EXIST) if !is_exclusive => {}
+                made => return Ok(give(made?)),
+            }
+        }
+
+        let is_near_veil =
+            |area: &Area| self.veiled.iter().any(|veiled| may_cover(&area.at, veiled));
+        let area = self.area(path)?;
+        let is_change = flags.intersects(CHANGING);
+        if !(area.is_covered && is_change || is_near_veil(area)) {
+            return Err(Stop::LeftToKernel);
+        }
+        if flags.contains(OFlags::TMPFILE) {
+            return Err(Errno::OPNOTSUPP.into());
+        }
+        let (file, found) = match inspect(area, path) {
+            Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => {
+                area.guards.on_name(path)?;
+                return Ok(give(create(area.pin(parent(path))?)?));
+            }
+            Ok(_) if is_exclusive => return Err(Errno::EXIST.into()),
+            found => found?,
+        };
+        if !found.is_file() && !found.file_type().is_fifo() {
+            return Err(Stop::LeftToKernel);
+        }
+        if is_change || self.veiled.iter().any(|veiled| may_cover(veiled, path)) {
+            area.guards.on_file(path, &found)?;
+        }
+        let flags = flags - OFlags::CREATE - OFlags::NOFOLLOW;
+        let reopen = move || open(name_of(&file), flags, Mode::empty()).map(give);
+        Ok(if found.is_file() { reopen()? } else { Answer::Slow(Box::new(reopen)) })
+    }
+
+    fn make(
+        &mut self,
+        held: &Held,
+        path: &Path,
+        kind: FileType,
+        mode: Mode,
+        target: u64,
+    ) -> Result<(), Stop> {
+        let make = |folder: OwnedFd| {
+            umask(Status::of(held.thread).umask());
+            match kind {
+                FileType::Directory => mkdirat(folder, last(path), mode),
+                FileType::Symlink => symlinkat(held.text(target)?, folder, last(path)),
+                FileType::RegularFile | FileType::Fifo => {
+                    mknodat(folder, last(path), kind, mode, 0)
+                }
+                _ => Err(Errno::PERM),
+            }
+        };
+        if kind.is_dir() && self.view.awaits(path, kind) {
+            return Ok(self.view.deliver(path, make)?);
+        }
+        let area = self.covered(path)?;
+        if area.pin(path).is_ok() {
+            return Err(Errno::EXIST.into());
+        }
+        if kind.is_symlink() { area.guards.on_tree(path) } else { area.guards.on_name(path) }?;
+        Ok(make(folder_of(area, path)?)?)
+    }
+
+    fn remove(&self, path: &Path, is_folder: bool) -> Result<(), Stop> {
+        let area = self.covered(path)?;
+        area.pin(path)?;
+        area.guards.on_name(path)?;
+        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(unlinkat(folder_of(area, path)?, last(path), flags)?)
+    }
+
+    fn rename(&self, from: &Path, to: &Path, flags: RenameFlags) -> Result<(), Stop> {
+        let (source, target) = (self.area(from)?, self.area(to)?);
+        source.guards.on_tree(from)?;
+        target.guards.on_tree(to)?;
+        Ok(renameat_with(
+            folder_of(source, from)?,
+            last(from),
+            folder_of(target, to)?,
+            last(to),
+            flags,
+        )?)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> Result<(), Stop> {
+        let (source, target) = (self.area(from)?, self.area(to)?);
+        source.guards.on_file(from, &inspect(source, from)?.1)?;
+        target.guards.on_tree(to)?;
+        let flags = AtFlags::empty();
+        Ok(linkat(folder_of(source, from)?, last(from), folder_of(target, to)?, last(to), flags)?)
+    }
+
+    fn alter(&self, held: &Held, path: &Path, alteration: Alteration) -> Result<(), Stop> {
+        let area = self.covered(path)?;
+        let (file, found) = inspect(area, path)?;
+        let allowed = area.guards.on_file(path, &found);
+        if let (Alteration::Ask(_), Err(_)) = (&alteration, &allowed) {
+            return Err(Errno::ACCESS.into());
+        }
+        allowed?;
+        // This name leads to the very file, and no further even if that is a symlink.
+        let name = name_of(&file);
+        Ok(match alteration {
+            Alteration::Ask(how) => access(name, how),
+            Alteration::Length(length) => {
+                let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                ftruncate(open(name, flags, Mode::empty())?, length)
+            }
+            Alteration::Mode(_) if found.is_symlink() => Err(Errno::OPNOTSUPP),
+            Alteration::Mode(mode) => chmod(name, mode),
+            Alteration::Owner(user, group) => {
+                let user = (user != u32::MAX).then(|| Uid::from_raw(user));
+                let group = (group != u32::MAX).then(|| Gid::from_raw(group));
+                chownat(&file, "", user, group, AtFlags::EMPTY_PATH)
+            }
+            Alteration::Times(address, unit) => {
+                utimensat(CWD, name, &times(held, address, unit)?, AtFlags::empty())
+            }
+            // Programs that copy attributes know this answer from other file systems.
+            Alteration::Attribute => Err(Errno::OPNOTSUPP),
+        }?)
+    }
+}
+
+fn last(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
+}
+
+/// The area's own root has none that init would change.
+fn folder_of(area: &Area, path: &Path) -> Result<OwnedFd, Stop> {
+    if path == area.at { Err(Stop::LeftToKernel) } else { Ok(area.pin(parent(path))?) }
+}
+
+fn inspect(area: &Area, path: &Path) -> Result<(File, Metadata), Errno> {
+    let file = File::from(area.pin(path)?);
+    let found = file.metadata().or(Err(Errno::IO))?;
+    Ok((file, found))
+}
+
+fn times(held: &Held, address: u64, unit: Option<i64>) -> Result<Timestamps, Errno> {
+    let number = |index: u64| {
+        let mut bytes = [0; 8];
+        held.read(address.wrapping_add(8 * index), &mut bytes).map(|()| i64::from_ne_bytes(bytes))
+    };
+    let time = |index| match unit {
+        _ if address == 0 => Ok(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }),
+        None => Ok(Timespec { tv_sec: number(index)?, tv_nsec: 0 }),
+        Some(unit) => {
+            let tv_nsec = number(2 * index + 1)?.saturating_mul(unit);
+            Ok::<_, Errno>(Timespec { tv_sec: number(2 * index)?, tv_nsec })
+        }
+    };
+    Ok(Timestamps { last_access: time(0)?, last_modification: time(1)? })
+}

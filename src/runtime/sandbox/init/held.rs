@@ -1,0 +1,171 @@
+//! A system call that seccomp holds until init answers.
+//!
+//! Another thread of the caller can change the arguments at any time. So init either makes the
+//! call itself, from its own copy of them, or lets it proceed only where the kernel's own checks
+//! are enough.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, thread};
+
+use libc::{c_long, seccomp_notif_resp};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::processes::Status;
+use super::view::parent;
+use crate::runtime::sandbox::paths::{Inode, walk};
+use crate::runtime::sandbox::{Denial, sys};
+
+/// Calls that may wait at once, each on a thread of init's.
+const MAX_WAITING: usize = 256;
+
+pub struct Held {
+    listener: Arc<OwnedFd>,
+    id: u64,
+    pub thread: Pid,
+    pub call: c_long,
+    pub arguments: [u64; 6],
+}
+
+pub type Outcome = Result<Answer, Errno>;
+
+pub enum Answer {
+    /// The kernel makes the call after all.
+    Proceed,
+    Done,
+    /// The call returns this file.
+    File {
+        file: OwnedFd,
+        close_on_exec: bool,
+    },
+    Deny(Denial),
+    /// For work that may have to wait for another process.
+    Slow(Box<dyn FnOnce() -> Outcome + Send>),
+}
+
+/// How a call names a file.
+#[derive(Clone, Copy)]
+pub struct Name {
+    pub folder: i32,
+    /// `None` for the descriptor `folder` itself.
+    pub address: Option<u64>,
+    /// `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH` count.
+    pub flags: i32,
+}
+
+impl Held {
+    pub fn receive(listener: &Arc<OwnedFd>) -> Option<Self> {
+        let call = sys::receive_call(listener).ok()?;
+        Some(Self {
+            listener: Arc::clone(listener),
+            id: call.id,
+            thread: Pid::from_raw(call.pid.try_into().ok()?)?,
+            call: call.data.nr.into(),
+            arguments: call.data.args,
+        })
+    }
+
+    /// Returns the denial, if that is the answer.
+    pub fn answer(self, outcome: Outcome) -> Option<Denial> {
+        match outcome {
+            Ok(Answer::Proceed) => self.send(Ok(0), libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Ok(Answer::Done) => self.send(Ok(0), 0),
+            Ok(Answer::File { file, close_on_exec }) => {
+                self.send(self.give(file, close_on_exec), 0)
+            }
+            Ok(Answer::Deny(denial)) => {
+                self.send(Err(Errno::ACCESS), 0);
+                return Some(denial);
+            }
+            Ok(Answer::Slow(work)) => {
+                let twin = Self { listener: Arc::clone(&self.listener), ..self };
+                if Arc::strong_count(&self.listener) > MAX_WAITING
+                    || thread::Builder::new().spawn(move || twin.answer(work())).is_err()
+                {
+                    self.send(Err(Errno::AGAIN), 0);
+                }
+            }
+            Err(error) => self.send(Err(error), 0),
+        }
+        None
+    }
+
+    fn send(&self, result: Result<c_long, Errno>, flags: u32) {
+        let (val, error) = result.map_or_else(|error| (0, -error.raw_os_error()), |val| (val, 0));
+        // It fails only if the caller has stopped waiting.
+        let _ = sys::answer_call(
+            &self.listener,
+            &seccomp_notif_resp { id: self.id, val, error, flags },
+        );
+    }
+
+    /// Closes init's copy before the caller goes on: a file that is open for writing cannot be run.
+    pub fn give(&self, file: OwnedFd, close_on_exec: bool) -> Result<c_long, Errno> {
+        sys::give_descriptor(&self.listener, self.id, file, close_on_exec)
+    }
+
+    /// A copy of one of the caller's descriptors.
+    pub fn borrow(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
+        let open = |process| pidfd_open(process, PidfdFlags::empty());
+        let process = open(self.thread).or_else(|_| open(self.process()?))?;
+        pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
+    }
+
+    fn process(&self) -> Result<Pid, Errno> {
+        let id = Status::of(self.thread).number("Tgid");
+        id.and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(Errno::SRCH)
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+        let read = sys::read_memory(self.thread, address, buffer)?;
+        if read == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
+    }
+
+    pub fn text(&self, address: u64) -> Result<PathBuf, Errno> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        let read = sys::read_memory(self.thread, address, &mut bytes)?;
+        let end = memchr::memchr(0, &bytes).filter(|&end| end < read).ok_or(Errno::NAMETOOLONG)?;
+        Ok(OsStr::from_bytes(bytes.split_at(end).0).into())
+    }
+
+    /// Where a name leads for the caller, as an absolute path without symlinks.
+    pub fn resolve(&self, name: Name) -> Result<PathBuf, Errno> {
+        let path = name.address.map(|address| self.text(address)).transpose()?;
+        if path.as_ref().is_some_and(|path| path.as_os_str().is_empty())
+            && name.flags & libc::AT_EMPTY_PATH == 0
+        {
+            return Err(Errno::NOENT);
+        }
+        self.locate(
+            name.folder,
+            &path.unwrap_or_default(),
+            name.flags & libc::AT_SYMLINK_NOFOLLOW == 0,
+        )
+    }
+
+    pub fn locate(&self, folder: i32, path: &Path, follow: bool) -> Result<PathBuf, Errno> {
+        let own = PathBuf::from(format!("/proc/{}", self.thread.as_raw_pid()));
+        let start = match folder {
+            libc::AT_FDCWD => own.join("cwd"),
+            descriptor => own.join(format!("fd/{descriptor}")),
+        };
+        let read_link = |step: &Path| {
+            if step == Path::new("/proc/self") || step == Path::new("/proc/thread-self") {
+                return Ok(Some(own.clone()));
+            }
+            // What /proc says of a pipe, a deleted file or a file of the host's is no path here.
+            let is_true = |target: &PathBuf| {
+                !step.starts_with("/proc") || Inode::at(target) == Inode::at(step)
+            };
+            Ok(fs::read_link(step).ok().filter(is_true))
+        };
+        match path.file_name().filter(|_| !follow) {
+            Some(last) => Ok(walk(&start.join(parent(path)), read_link)?.join(last)),
+            None => walk(&start.join(path), read_link),
+        }
+    }
+}

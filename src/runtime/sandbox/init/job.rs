@@ -1,0 +1,138 @@
+//! Signals and job control.
+//!
+//! The command stays in its caller's process group and session, so the terminal treats it as it
+//! would any command. What that would let it do to the caller is held for init or refused.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait,
+};
+use rustix::termios::tcgetpgrp;
+
+use super::filter::{Rule, Test, hold};
+use super::held::{Answer, Held, Outcome};
+use super::processes::{self, Status};
+use super::report;
+use crate::runtime::sandbox::sys;
+use crate::runtime::sandbox::wire::{FORWARDED, Order, Report};
+
+pub fn rules() -> [Rule; 2] {
+    [
+        hold(libc::SYS_kill, &[Test::is(0, 0)]),
+        hold(libc::SYS_ioctl, &[Test::is(1, libc::TIOCSPGRP as u32)]),
+    ]
+}
+
+pub struct Job {
+    command: Pid,
+    /// Whether a person can resume the run. If not, a command that stops itself must not put its
+    /// supervisor to sleep.
+    has_terminal: bool,
+    asked_to_stop: bool,
+    stopped_by: Option<i32>,
+    pub is_suspended: bool,
+}
+
+impl Job {
+    pub fn new(command: Pid, has_terminal: bool) -> Self {
+        // These may have come before there was a command to get them too.
+        FORWARDED.into_iter().for_each(|signal| _ = sys::take_pending(signal));
+        Self { command, has_terminal, asked_to_stop: false, stopped_by: None, is_suspended: false }
+    }
+
+    pub fn obey(&mut self, order: &Order) {
+        match *order {
+            Order::Signal(number) => Signal::from_named_raw(number).map_or((), |s| self.forward(s)),
+            Order::Resume => {
+                (self.is_suspended, self.asked_to_stop, self.stopped_by) = (false, false, None);
+                sys::signal_all(Signal::CONT);
+            }
+            Order::Start => {}
+        }
+        self.suspend_if_stopped();
+    }
+
+    fn forward(&mut self, signal: Signal) {
+        if signal == Signal::TSTP && self.is_suspended {
+            return;
+        }
+        self.asked_to_stop |= signal == Signal::TSTP;
+        // Init is in the caller's group too, so it can tell what was sent to all of that.
+        let _ = match (sys::take_pending(signal), Status::of(self.command).group()) {
+            (false, _) => kill_process(self.command, signal),
+            (true, Some(own_group)) => kill_process_group(own_group, signal),
+            (true, None) => Ok(()),
+        };
+    }
+
+    /// Returns the command's status once it has ended, and by then no other process is left.
+    pub fn reap(&mut self) -> Option<u8> {
+        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Ok(Some((process, change))) = wait(changes) {
+            if process != self.command {
+                continue;
+            }
+            if let Some(status) = exit_status(change) {
+                sys::signal_all(Signal::KILL);
+                while wait(WaitOptions::empty()).is_ok() {}
+                return Some(status);
+            }
+            self.stopped_by = change.stopping_signal();
+        }
+        self.suspend_if_stopped();
+        None
+    }
+
+    /// The supervisor stops too, so that the shell shows its prompt. Nothing may run meanwhile.
+    fn suspend_if_stopped(&mut self) {
+        if let Some(signal) = self.stopped_by
+            && (self.asked_to_stop || self.has_terminal)
+            && !self.is_suspended
+        {
+            self.is_suspended = true;
+            sys::signal_all(Signal::STOP);
+            report(&Report::Suspended(signal));
+        }
+    }
+}
+
+fn exit_status(change: WaitStatus) -> Option<u8> {
+    let status = change.exit_status().or(change.terminating_signal().map(|signal| 128 + signal));
+    status.map(|status| status as u8)
+}
+
+/// `kill(0, …)` reaches only the sandbox's share of the caller's process group.
+pub fn signal_own_group(held: Held, survives_signals: bool) {
+    // No process can return to the caller's group or session, as it cannot name them.
+    if Status::of(held.thread).group().is_some() {
+        held.answer(Ok(Answer::Proceed));
+        return;
+    }
+    let [_, number, ..] = held.arguments;
+    let members: Vec<_> = processes::all().filter(|&id| Status::of(id).group().is_none()).collect();
+    let send = || members.iter().for_each(|&id| sys::signal(id, number as i32));
+    // Where the signal would restart the call, it has to come second.
+    if survives_signals {
+        send();
+        held.answer(Ok(Answer::Done));
+    } else {
+        held.answer(Ok(Answer::Done));
+        send();
+    }
+}
+
+/// The run may pass the caller's terminal among its processes, but not take it from another job.
+pub fn change_foreground(held: &Held) -> Outcome {
+    if !Status::of(held.thread).is_in_callers_session() {
+        return Ok(Answer::Proceed);
+    }
+    let terminal = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
+    let terminal = terminal.or(Err(Errno::NOTTY))?;
+    // Only a group of the sandbox has an ID here, and only the background fails to read.
+    let is_ours = tcgetpgrp(&terminal).is_ok()
+        || rustix::io::read(&terminal, &mut [0u8; 0]) != Err(Errno::IO);
+    if is_ours { Ok(Answer::Proceed) } else { Err(Errno::PERM) }
+}
