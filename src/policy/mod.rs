@@ -1,15 +1,23 @@
 //! What a manifest becomes in Vault, and every allow or deny. Nothing here does I/O.
 
+mod address;
 mod caller;
+mod denied;
+mod egress;
 mod grant;
 mod issuance;
 mod names;
 mod refusal;
+mod relay;
 mod review;
 
+pub use address::judge_address;
 pub use caller::{Action, Caller, KeyName, Role, SkillGlob};
+pub use denied::Denied;
+pub use egress::{Route, judge_name};
 pub use grant::{Grant, PolicyDocument, RoleSettings};
 pub use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
 pub use names::{ApprovalName, Prefix};
 pub use refusal::Refusal;
+pub use relay::RelayedCall;
 pub use review::{Review, Verdict};
