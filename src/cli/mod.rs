@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
     let output = Output::new(cli.json);
     let outcome = match cli.command {
         Command::Check(args) => check::run(args, output),
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => Ok(run::run(args)),
     };
     outcome.unwrap_or_else(|failure| output.fail(&failure))
 }

@@ -1,4 +1,26 @@
-//! The supervisor of one run.
+//! The supervisor of one run. `supervisor` is the place to start reading.
 
-#[cfg(target_os = "linux")]
+#![cfg(target_os = "linux")]
+
+mod credentials;
+mod egress;
+mod journal;
+mod options;
+mod redact;
+mod relay;
 pub mod sandbox;
+mod secrets;
+mod supervisor;
+mod tasks;
+mod vault;
+mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use options::Options;
+pub use supervisor::{Job, StartError, supervise};
+
+/// No update under these locks can be left half done, so a panic elsewhere spoils nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,135 @@
+//! Keeps secrets out of the text that a run puts in the ledger, which can never be edited.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::ffi::OsString;
+
+use regex::Regex;
+
+use crate::secret::Secret;
+
+const REDACTED: &str = "[redacted]";
+/// Shorter values, such as `true`, turn up in innocent text.
+const SHORTEST_VALUE: usize = 6;
+/// How the name of a variable, an option or a header ends when its value is a secret.
+const SECRET_NAME: &str =
+    "(?i:token|secret|pass(?:word|wd|phrase)?|key|credentials?|auth(?:orization)?|cookie)";
+
+pub struct Redactor {
+    /// Longest first, in case one holds another.
+    values: Vec<Secret>,
+    /// A match is replaced, but for its groups: the second follows the secret, the others lead it.
+    shapes: Regex,
+    secret_option: Regex,
+}
+
+impl Redactor {
+    #[expect(clippy::expect_used, reason = "the patterns are constant, and the tests compile them")]
+    pub fn new(environment: impl Iterator<Item = (OsString, OsString)>) -> Self {
+        let compile = |pattern: &str| Regex::new(pattern).expect("a valid pattern");
+        let value = r#"[!#-%(-:<-~]+"#;
+        let shapes = [
+            // Vault's and OpenBao's tokens, our keys, and those of well-known services.
+            r"(?:hv[sbr]\.|skk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[0-9A-Za-z_-]{10,}",
+            r"(?-u:\b)(?:[sbr]\.[0-9A-Za-z]{24}|(?:sk[-_]|AKIA|AIza|eyJ)[0-9A-Za-z_-]{16})[0-9A-Za-z_.-]*",
+            r"(://)[!-.0-~]+(@)",
+            r"((?:^| )(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
+            &format!(r"((?:Bearer|Basic|(?:^| )--?[a-z-]*{SECRET_NAME}) +){value}"),
+            &format!(r#"({SECRET_NAME}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
+        ];
+        let mut redactor = Self {
+            values: Vec::new(),
+            shapes: compile(&shapes.join("|")),
+            secret_option: compile(&format!("^--?[a-z-]*{SECRET_NAME}$")),
+        };
+        for (name, value) in environment {
+            let as_option = |word| redactor.secret_option.is_match(&format!("--{word}"));
+            let name = name.to_string_lossy().to_ascii_lowercase();
+            let value = value.to_string_lossy();
+            // `SSH_AUTH_SOCK` and the like hold a path.
+            if name.rsplit('_').take(2).any(as_option) && !is_path(&value) {
+                redactor.learn(value.into_owned().into());
+            }
+        }
+        redactor
+    }
+
+    pub fn learn(&mut self, value: Secret) {
+        let value = value.expose().trim();
+        if value.len() >= SHORTEST_VALUE && !self.values.iter().any(|old| old.expose() == value) {
+            self.values.push(value.to_owned().into());
+            self.values.sort_by_key(|value| Reverse(value.expose().len()));
+        }
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let known = |text: String, value: &Secret| text.replace(value.expose(), REDACTED);
+        let text = self.values.iter().fold(text.to_owned(), known);
+        self.shapes.replace_all(&text, format!("$1$3$4$5{REDACTED}$2")).into_owned()
+    }
+
+    pub fn command(&self, command: &[OsString]) -> Vec<String> {
+        let arguments = command.iter().map(|argument| argument.to_string_lossy());
+        let before = std::iter::once("".into()).chain(arguments.clone());
+        let redact = |(before, argument): (Cow<str>, Cow<str>)| {
+            let is_login = matches!(&*before, "-u" | "--user") && argument.contains(':');
+            if is_login || self.secret_option.is_match(&before) && !argument.starts_with("--") {
+                return REDACTED.to_owned();
+            }
+            self.text(&argument)
+        };
+        before.zip(arguments).map(redact).collect()
+    }
+}
+
+fn is_path(value: &str) -> bool {
+    value.starts_with('/') && std::path::Path::new(value).exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recorded(command: &[&str]) -> String {
+        let environment =
+            [("MY_API_KEY", "from-the-caller"), ("SSH_AUTH_SOCK", "/usr/bin"), ("LANG", "C.UTF-8")];
+        let redactor = Redactor::new(environment.map(|(n, v)| (n.into(), v.into())).into_iter());
+        redactor.command(&command.iter().map(OsString::from).collect::<Vec<_>>()).join(" ")
+    }
+
+    #[test]
+    fn secrets_are_left_out() {
+        let vault_token = format!("hvs.{}", "A".repeat(90));
+        let old_vault_token = format!("s.{}", "a".repeat(24));
+        let key = format!("x=skk_{}", "0".repeat(64));
+        for (command, expected) in [
+            (&["vault", "login", &vault_token][..], "vault login [redacted]"),
+            (&["echo", &old_vault_token, &key], "echo [redacted] x=[redacted]"),
+            (&["sh", "-c", "go from-the-caller"], "sh -c go [redacted]"),
+            (&["tool", "--api-key", "a b", "x"], "tool --api-key [redacted] x"),
+            (&["tool", "--password=abc"], "tool --password=[redacted]"),
+            (&["sh", "-c", "tool --token abc; ls"], "sh -c tool --token [redacted]; ls"),
+            (&["-H", "Authorization: Bearer abc"], "-H Authorization: Bearer [redacted]"),
+            (&["curl", "-u", "me:abc"], "curl -u [redacted]"),
+            (&["sh", "-c", "curl -u me:abc x"], "sh -c curl -u me:[redacted] x"),
+            (
+                &["https://me:abc@h.test/?key=abc&q=1"],
+                "https://[redacted]@h.test/?key=[redacted]&q=1",
+            ),
+            (&[r#"{"secret": "abc"}"#], r#"{"secret": "[redacted]"}"#),
+        ] {
+            assert_eq!(recorded(command), expected);
+        }
+    }
+
+    #[test]
+    fn ordinary_commands_are_kept() {
+        for command in [
+            &["/usr/bin/python3", "-u", "task-runner-for-everything.py", "C.UTF-8"][..],
+            &["vault", "kv", "get", "-field", "key", "secret/skills/git/api"],
+            &["curl", "https://api.test:8443/@scope/name"],
+        ] {
+            assert_eq!(recorded(command), command.join(" "));
+        }
+    }
+}
