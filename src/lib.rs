@@ -5,6 +5,7 @@
 pub mod api;
 pub mod cli;
 pub mod client;
+pub mod draft;
 pub mod ledger;
 pub mod manifest;
 pub mod policy;

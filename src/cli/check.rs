@@ -10,8 +10,8 @@ use super::failure::Exit;
 use super::output::Page;
 use super::{Failure, Output};
 use crate::manifest::{
-    Diagnostic, Digest, LoadError, Location, Manifest, ManifestHash, Rules, Skill, SkillId,
-    Snapshot,
+    Diagnostic, Diagnostics, Digest, LoadError, Location, Manifest, ManifestHash, Rules, Signer,
+    Skill, SkillId, Snapshot,
 };
 
 #[derive(clap::Args)]
@@ -43,27 +43,45 @@ impl SkillArgs {
         self.overrides.of(&self.dir).load(rules).map_err(refusal)
     }
 
+    pub fn load_unsigned(&self) -> Result<Skill, Failure> {
+        self.overrides.of(&self.dir).load_unsigned().map_err(refusal)
+    }
+
     pub fn load_with_snapshot(&self) -> Result<(Skill, Snapshot), Failure> {
         self.overrides.of(&self.dir).load_with_snapshot().map_err(refusal)
     }
 }
 
-fn refusal(error: LoadError) -> Failure {
-    let (code, errors) = match error {
-        LoadError::Manifest(errors) => ("invalid_manifest", errors),
-        LoadError::Package(errors) => ("invalid_package", errors),
+pub fn refusal(error: LoadError) -> Failure {
+    let code = match error {
+        LoadError::Manifest(_) => "invalid_manifest",
+        LoadError::Package(_) => "invalid_package",
+        LoadError::Signature(_) => "invalid_signature",
     };
-    show(&errors.render());
+    refuse_with(code, error.diagnostics())
+}
+
+pub fn refuse_with(code: &str, errors: &Diagnostics) -> Failure {
+    // With a line of source to show, the excerpt says more than the one line that follows it.
+    if errors.items().iter().any(|error| error.line.is_some()) {
+        show(Output::new(false), &errors.render());
+    }
     Failure::refused(code, errors)
 }
 
-/// Diagnostics are inert already, and their line breaks must stay.
-fn show(rendered: &str) {
-    let _ = writeln!(io::stderr(), "{rendered}");
+/// Shows diagnostics to people. They are inert already, and their line breaks must stay.
+pub fn show(output: Output, rendered: &str) {
+    if !output.is_json() {
+        let _ = writeln!(io::stderr(), "{rendered}");
+    }
+}
+
+pub fn status(is_fine: bool) -> ExitCode {
+    if is_fine { ExitCode::SUCCESS } else { Exit::Refused.into() }
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Skills {
     /// The skills' folders
     #[arg(value_name = "DIR", required = true)]
     dirs: Vec<PathBuf>,
@@ -71,11 +89,43 @@ pub struct Args {
     overrides: Overrides,
 }
 
+impl Skills {
+    pub fn locations(&self) -> Result<Vec<Location<'_>>, Failure> {
+        if self.dirs.len() > 1 && self.overrides.id.is_some() {
+            return Err(Failure::usage("--id names one skill, so it takes one folder"));
+        }
+        Ok(self.dirs.iter().map(|dir| self.overrides.of(dir)).collect())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct RulesFile {
+    /// Apply these operator's rules instead of the defaults
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+}
+
+impl RulesFile {
+    pub fn load(&self) -> Result<Rules, Failure> {
+        let rules = self.rules.as_deref().map(Rules::read).transpose();
+        Ok(rules.map_err(|errors| refuse_with("invalid_rules", &errors))?.unwrap_or_default())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    skills: Skills,
+    #[command(flatten)]
+    rules: RulesFile,
+}
+
 #[derive(Default, Serialize)]
 struct Report {
     folder: String,
     skill_id: Option<SkillId>,
     manifest_hash: Option<ManifestHash>,
+    signer: Option<Signer>,
     needs_review: bool,
     review_reasons: Vec<String>,
     errors: Vec<Diagnostic>,
@@ -86,19 +136,26 @@ struct Report {
 }
 
 pub fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
-    if args.dirs.len() > 1 && args.overrides.id.is_some() {
-        return Err(Failure::usage("--id names one skill, so it takes one folder"));
-    }
-    let rules = Rules::default();
-    let check = |dir: &PathBuf| Report::of(args.overrides.of(dir), &rules, output);
-    let reports: Vec<_> = args.dirs.iter().map(check).collect();
-    let describe = |page: &mut Page| reports.iter().for_each(|report| report.describe(page));
+    let rules = args.rules.load()?;
+    let locations = args.skills.locations()?.into_iter();
+    let reports: Vec<_> = locations.map(|location| Report::of(location, &rules, output)).collect();
+    let invalid = reports.iter().filter(|report| !report.errors.is_empty()).count();
+    let describe = |page: &mut Page| {
+        reports.iter().for_each(|report| report.describe(page));
+        if reports.len() > 1 {
+            page.line(format_args!("{} valid, {invalid} not valid", reports.len() - invalid));
+        }
+    };
     match reports.as_slice() {
         [report] => output.report(report, describe)?,
         several => output.report(&several, describe)?,
     }
-    let is_valid = reports.iter().all(|report| report.errors.is_empty());
-    Ok(if is_valid { ExitCode::SUCCESS } else { Exit::Refused.into() })
+    Ok(status(invalid == 0))
+}
+
+pub fn schema() -> Result<ExitCode, Failure> {
+    Output::new(true).report(&Manifest::schema(), |_| {})?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Report {
@@ -108,12 +165,14 @@ impl Report {
         let report = Self { folder, skill_id: location.skill_id().ok(), ..Self::default() };
         match location.load(Some(rules)) {
             Ok(skill) => {
-                if !output.is_json() {
-                    skill.warnings.iter().for_each(|warning| show(&warning.render_as_warning()));
-                }
+                skill
+                    .warnings
+                    .iter()
+                    .for_each(|warning| show(output, &warning.render_as_warning()));
                 let review_reasons = skill.manifest.review_reasons(&skill.id, rules, None);
                 Self {
                     manifest_hash: Some(skill.hash),
+                    signer: skill.signature.map(|signature| signature.signer),
                     needs_review: !review_reasons.is_empty(),
                     review_reasons,
                     warnings: skill.warnings,
@@ -122,11 +181,9 @@ impl Report {
                     ..report
                 }
             }
-            Err(LoadError::Manifest(errors) | LoadError::Package(errors)) => {
-                if !output.is_json() {
-                    show(&errors.render());
-                }
-                Self { errors: errors.items().to_vec(), ..report }
+            Err(error) => {
+                show(output, &error.diagnostics().render());
+                Self { errors: error.diagnostics().items().to_vec(), ..report }
             }
         }
     }
@@ -138,6 +195,7 @@ impl Report {
         page.line(format_args!("{} is valid", self.folder));
         page.field("skill ID", id);
         page.field("manifest hash", hash);
+        self.signer.iter().for_each(|signer| page.field("signer", signer));
         for reason in &self.review_reasons {
             page.field("needs review", reason);
         }

@@ -2,8 +2,10 @@
 
 mod check;
 mod failure;
+mod init;
 mod output;
 mod run;
+mod sign;
 
 use std::process::ExitCode;
 
@@ -27,6 +29,12 @@ struct Cli {
 enum Command {
     /// Check a skill's manifest and print its hash, offline
     Check(check::Args),
+    /// Draft a manifest from a skill's own text, without running anything
+    Init(init::Args),
+    /// Sign a skill's manifest hash with an SSH key
+    Sign(sign::Args),
+    /// Print the manifest's JSON Schema, for editors
+    Schema,
     /// Run a command as a skill, in a sandbox that holds it to its manifest
     Run(run::Args),
 }
@@ -41,6 +49,9 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Check(args) => check::run(args, output),
         Command::Run(args) => Ok(run::run(args)),
+        Command::Init(args) => init::run(args, output),
+        Command::Sign(args) => sign::run(args, output),
+        Command::Schema => check::schema(),
     };
     outcome.unwrap_or_else(|failure| output.fail(&failure))
 }

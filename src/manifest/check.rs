@@ -16,6 +16,8 @@ use super::{
 
 /// Each becomes a Vault policy, which every token of the skill then carries.
 const MAX_VAULT_PATHS: usize = 256;
+/// More than anybody reviews. It also bounds the work of comparing two versions.
+const MAX_ENTRIES: usize = 2_000;
 
 /// What a rule is about. It outlasts normalising, so it leads back to the place in the source.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,6 +55,9 @@ pub(super) fn breaches(
     rules: Option<&Rules>,
 ) -> Vec<(Subject, String)> {
     let mut check = Check { manifest, breaches: Vec::new() };
+    if !check.lists_are_short() {
+        return check.breaches;
+    }
     check.tier();
     check.hosts();
     check.variables();
@@ -67,6 +72,7 @@ pub(super) fn breaches(
         check.protected_ids(rules);
         check.ceilings(rules);
         check.vault_owners(id, rules);
+        check.breaches.extend(rules.objections(manifest));
     }
     check.breaches
 }
@@ -79,6 +85,20 @@ struct Check<'a> {
 impl Check<'_> {
     fn breach(&mut self, subject: Subject, message: fmt::Arguments) {
         self.breaches.push((subject, message.to_string()));
+    }
+
+    fn lists_are_short(&mut self) -> bool {
+        let Manifest { files, network, .. } = self.manifest;
+        let paths = files.read.len() + files.write.len() + files.deny_write.len();
+        let hosts = network.allow.iter().map(|rule| rule.paths.len().max(1)).sum();
+        for (key, count) in [("files", paths), ("network", hosts)] {
+            if count > MAX_ENTRIES {
+                self.breach(Subject::key(key), format_args!(
+                    "{count} entries in `{key}` are over the limit of {MAX_ENTRIES}; merge them with folders or wildcards"
+                ));
+            }
+        }
+        paths.max(hosts) <= MAX_ENTRIES
     }
 
     fn tier(&mut self) {
@@ -270,22 +290,24 @@ impl Check<'_> {
     }
 
     fn ceilings(&mut self, rules: &Rules) {
-        let credentials = &self.manifest.credentials;
-        let ttl = Duration::from_secs(credentials.ttl_seconds().into());
-        if !is_default(&credentials.ttl) && ttl > rules.max_ttl {
-            let (ttl, ceiling) = (format_duration(ttl), format_duration(rules.max_ttl));
+        let Manifest { credentials, risk_tier, .. } = self.manifest;
+        let ceilings = rules.ceilings(*risk_tier);
+        if !is_default(&credentials.ttl) && credentials.ttl_seconds() > ceilings.ttl_seconds {
+            let [ttl, ceiling] = [credentials.ttl_seconds(), ceilings.ttl_seconds]
+                .map(|seconds| format_duration(Duration::from_secs(seconds.into())));
             self.breach(
                 Subject::key("ttl"),
-                format_args!("a `ttl` of {ttl} is over the ceiling of {ceiling}; lower it"),
+                format_args!(
+                    "a `ttl` of {ttl} is over the ceiling of {ceiling} for {risk_tier}; lower it"
+                ),
             );
         }
-        if !is_default(&credentials.uses) && credentials.uses() > rules.max_uses {
+        if !is_default(&credentials.uses) && credentials.uses() > ceilings.uses {
+            let (uses, ceiling) = (credentials.uses(), ceilings.uses);
             self.breach(
                 Subject::key("uses"),
                 format_args!(
-                    "{} `uses` are over the ceiling of {}; ask for fewer",
-                    credentials.uses(),
-                    rules.max_uses
+                    "{uses} `uses` are over the ceiling of {ceiling} for {risk_tier}; ask for fewer"
                 ),
             );
         }

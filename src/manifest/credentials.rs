@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
@@ -13,17 +14,19 @@ use super::{
 };
 use crate::text::Invalid;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Credentials {
+    /// How long a token lives: 30 minutes unless given.
     #[serde(skip_serializing_if = "is_default")]
     pub ttl: Ttl,
+    /// How many calls a token may make: 500 unless given.
     #[serde(skip_serializing_if = "is_default")]
     pub uses: Uses,
-    /// What the skill's own token may do. Sorted.
+    /// What the skill's own token may do.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "sorted")]
     pub vault: Vec<VaultGrant>,
-    /// What the supervisor reads and delivers. Sorted.
+    /// What the supervisor reads and delivers.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "sorted")]
     pub secrets: Vec<SecretBinding>,
 }
@@ -113,14 +116,14 @@ impl FromStr for Uses {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VaultGrant {
     pub path: VaultPath,
     pub capabilities: BTreeSet<Capability>,
 }
 
-/// In alphabetical order, which is the order in the hashed form.
+// In alphabetical order, which is the order in the hashed form.
 #[derive(
     Clone,
     Copy,
@@ -132,6 +135,7 @@ pub struct VaultGrant {
     Hash,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::VariantArray,
 )]
@@ -146,18 +150,22 @@ pub enum Capability {
     Update,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretBinding {
     pub path: VaultPath,
     pub field: FieldName,
+    /// The variable that gets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: Option<EnvName>,
+    /// The file in `$SKILLKEY_SECRETS_DIR` that gets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub file: Option<FileName>,
-    /// Where a stand-in is swapped for the value. If empty, the skill gets the value itself.
+    /// Where a stand-in is swapped for the value. If absent, the skill gets the value itself.
+    #[schemars(length(min = 1))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub hosts: BTreeSet<Endpoint>,
+    /// How the stand-in begins, for clients that check the shape of their key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prefix: Option<StandInPrefix>,
 }

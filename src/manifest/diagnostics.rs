@@ -54,7 +54,7 @@ impl Diagnostic {
         }
     }
 
-    pub(super) fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
+    pub(crate) fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
         Self { file: Some(file.to_string()), ..Self::new(message) }
     }
 

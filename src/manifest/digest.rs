@@ -1,6 +1,7 @@
 //! The digests that bind an approval to a package's bytes.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,51 @@ impl FileDigests {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&PackagePath, &Digest)> {
         self.0.iter()
+    }
+
+    /// In the order of the paths.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<FileChange> {
+        let removed = earlier.0.keys().filter(|path| !self.0.contains_key(path));
+        let removed = removed.map(|path| (path, Change::Removed));
+        let others = self.0.iter().filter_map(|(path, digest)| match earlier.0.get(path) {
+            None => Some((path, Change::Added)),
+            Some(old) => (old != digest).then_some((path, Change::Changed)),
+        });
+        let changes: BTreeMap<_, _> = removed.chain(others).collect();
+        changes
+            .into_iter()
+            .map(|(path, change)| FileChange { path: path.clone(), change })
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: PackagePath,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Change {
+    Added,
+    Removed,
+    Changed,
+}
+
+impl FileChange {
+    /// One line that names the first few of `changes`.
+    pub fn summary(changes: &[Self]) -> String {
+        let (named, more) = changes.split_at(changes.len().min(10));
+        let more = (!more.is_empty()).then(|| format!("and {} more files differ", more.len()));
+        named.iter().map(Self::to_string).chain(more).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for FileChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` was {}", self.path, self.change)
     }
 }
 

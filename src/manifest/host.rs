@@ -51,8 +51,22 @@ parsed_string! {
 
 impl HostPattern {
     pub fn matches(&self, name: &HostName) -> bool {
-        let name = name.as_str();
-        self.0.strip_prefix('*').map_or(self.0 == name, |suffix| name.ends_with(suffix))
+        self.covers(name.as_str())
+    }
+
+    /// Whether this matches all that `other` does.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        self.covers(other.as_str())
+    }
+
+    /// A wildcard stops at a public suffix below it, where names have other owners:
+    /// `*.amazonaws.com` does not reach everybody's bucket under `s3.amazonaws.com`.
+    fn covers(&self, name: &str) -> bool {
+        let is_below = |base: &str| {
+            name.strip_suffix(base).is_some_and(|rest| rest.ends_with('.'))
+                && psl::suffix_str(name).is_some_and(|suffix| suffix.len() <= base.len())
+        };
+        self.0 == name || self.0.strip_prefix("*.").is_some_and(is_below)
     }
 
     /// Whether this is a wildcard over names that anybody can register.
@@ -100,7 +114,8 @@ impl Endpoint {
         let wildcards = text.match_indices('.').map(|(at, _)| format!("*{}", &text[at..]));
         let mut wider =
             wildcards.map(|pattern| Self { host: HostPattern(pattern), port: self.port });
-        others.contains(self) || wider.any(|endpoint| others.contains(&endpoint))
+        others.contains(self)
+            || wider.any(|wider| others.contains(&wider) && wider.host.includes(&self.host))
     }
 }
 

@@ -7,15 +7,20 @@ mod check;
 mod credentials;
 mod diagnostics;
 mod digest;
+mod fence;
 mod file_path;
 mod host;
+mod instructions;
 mod model;
 mod names;
 mod package;
+mod permission;
 mod reader;
 mod request;
 mod review;
 mod rules;
+mod schema;
+mod signature;
 mod skill;
 mod source;
 #[cfg(test)]
@@ -25,16 +30,22 @@ mod vault_path;
 
 pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
 pub use diagnostics::{Diagnostic, Diagnostics};
-pub use digest::{Digest, FileDigests, ManifestHash, PackagePath};
+pub use digest::{Digest, FileChange, FileDigests, ManifestHash, PackagePath};
 pub use file_path::{FilePath, ProtectedId};
 pub use host::{Endpoint, HostName, HostPattern};
+pub(crate) use instructions::{Entry, Instructions};
 pub use model::{Files, HostRule, Manifest, Network, RiskTier};
 pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
+pub(crate) use package::MANIFEST_NAMES;
 pub use package::{Snapshot, SnapshotFile};
+pub use permission::{Allowance, Quoted};
 pub use request::{Method, PathPattern};
-pub use rules::Rules;
+pub use rules::{Ceilings, Rules};
+pub use signature::{Distrust, Signature, Signer, Signers};
 pub use skill::{LoadError, Location, Skill};
 pub use source::Source;
+pub(crate) use source::plain_lines;
+pub(crate) use tree::{Node, Value};
 pub use vault_path::{OwnPrefix, VaultPath};
 
 /// Returns from a `FromStr` with the reason why the text is refused.
@@ -44,6 +55,21 @@ macro_rules! refuse {
     };
 }
 use refuse;
+
+/// A regular expression that is compiled when it is first used.
+macro_rules! pattern {
+    ($pattern:expr) => {
+        std::sync::LazyLock::new(|| $crate::manifest::compile($pattern))
+    };
+}
+pub(crate) use pattern;
+
+#[expect(clippy::expect_used, reason = "every pattern is a literal that the tests compile")]
+pub(crate) fn compile(pattern: &'static str) -> regex::Regex {
+    // ASCII classes compile many times faster than Unicode's, and names in code are ASCII.
+    let ascii = pattern.replace(r"\w", "[[:word:]]").replace(r"\b", r"(?-u:\b)");
+    regex::Regex::new(&ascii).expect("a valid pattern")
+}
 
 /// Makes serde write a type as its `Display` and read it through its `FromStr`.
 macro_rules! serde_as_text {

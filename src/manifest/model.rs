@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::host::HTTPS;
 use super::{
-    Credentials, Digest, Endpoint, EnvName, FilePath, HostName, HostPattern, ManifestHash, Method,
-    PathPattern, Program, ToolName, is_default,
+    Ceilings, Credentials, Digest, Endpoint, EnvName, FilePath, HostName, HostPattern,
+    ManifestHash, Method, PathPattern, Program, Rules, ToolName, is_default, schema,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// All that a skill may do. A section that is missing grants nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     #[serde(skip_serializing_if = "is_default")]
@@ -19,21 +21,36 @@ pub struct Manifest {
     pub files: Files,
     #[serde(skip_serializing_if = "is_default")]
     pub network: Network,
+    /// Whether it may start a shell and any program that it can see.
     #[serde(skip_serializing_if = "is_default")]
     pub shell: bool,
+    /// Without `shell`, the only programs that may start. If empty, the run's command alone.
     #[serde(skip_serializing_if = "is_default")]
     pub binaries: BTreeSet<Program>,
+    /// The exact names of the MCP tools that may be called.
     #[serde(skip_serializing_if = "is_default")]
     pub tools: BTreeSet<ToolName>,
+    /// Plain settings, never secrets.
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "schema::settings")]
     pub env: BTreeMap<EnvName, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub credentials: Credentials,
+    /// Why it writes a protected resource.
     #[serde(rename = "identity_files_write_justification", skip_serializing_if = "is_default")]
     pub justification: Option<String>,
 }
 
 impl Manifest {
+    /// The most that one of its tokens may have: its own limits, under the operator's for its tier.
+    pub fn limits(&self, rules: &Rules) -> Ceilings {
+        let ceilings = rules.ceilings(self.risk_tier);
+        Ceilings {
+            ttl_seconds: self.credentials.ttl_seconds().min(ceilings.ttl_seconds),
+            uses: self.credentials.uses().min(ceilings.uses),
+        }
+    }
+
     /// The identity of this manifest together with the package whose digest is given.
     #[expect(clippy::expect_used, reason = "only non-finite numbers have no canonical form")]
     pub fn hash(&self, package_digest: &Digest) -> ManifestHash {
@@ -53,6 +70,7 @@ impl Manifest {
     Ord,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::VariantArray,
 )]
@@ -64,7 +82,7 @@ pub enum RiskTier {
     L3,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Files {
     #[serde(skip_serializing_if = "is_default")]
@@ -77,23 +95,30 @@ pub struct Files {
     pub deny_write: BTreeSet<FilePath>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(transform = schema::with_deny)]
 pub struct Network {
+    /// The only hosts that it can reach, on port 443 unless another is given.
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "schema::allow")]
     pub allow: BTreeSet<HostRule>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostRule {
+    #[schemars(with = "Endpoint")]
     pub host: HostPattern,
     #[serde(default = "https", skip_serializing_if = "is_https")]
+    #[schemars(range(min = 1))]
     pub port: u16,
-    /// If empty, any method.
+    /// If absent, any method.
+    #[schemars(length(min = 1))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub methods: BTreeSet<Method>,
-    /// If empty, any path.
+    /// If absent, any path.
+    #[schemars(length(min = 1))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: BTreeSet<PathPattern>,
 }

@@ -128,7 +128,7 @@ fn is_file_name(text: &str) -> bool {
 impl EnvName {
     /// Whether the supervisor sets this variable, or it decides which code is loaded, where
     /// traffic goes or whom TLS trusts. Case is ignored, as many clients ignore it.
-    pub(super) fn is_reserved(&self) -> bool {
+    pub fn is_reserved(&self) -> bool {
         const NAMES: &str = "PATH HOME TMPDIR PWD SKILL_DIR WORKSPACE \
             BASH_ENV ENV GCONV_PATH GLIBC_TUNABLES NODE_OPTIONS \
             HTTP_PROXY HTTPS_PROXY FTP_PROXY ALL_PROXY NO_PROXY GRPC_PROXY NODE_USE_ENV_PROXY \

@@ -18,8 +18,7 @@ use super::digest::MAX_FILES;
 use super::{Diagnostic, Diagnostics, Digest, FileDigests, PackagePath};
 
 const MAX_PACKAGE_BYTES: u64 = 256 * 1024 * 1024;
-pub(super) const MANIFEST_NAMES: [&str; 3] =
-    ["permissions.yaml", "permissions.yml", "permissions.json"];
+pub const MANIFEST_NAMES: [&str; 3] = ["permissions.yaml", "permissions.yml", "permissions.json"];
 
 /// Exactly the files that were hashed, in the order of their paths.
 #[derive(Debug, Default)]
@@ -61,18 +60,19 @@ impl Folder {
     }
 
     /// Hashes every file but the manifest, its signature and `.git`, and keeps the bytes of those
-    /// that `keep` picks. `manifest` is left out wherever in the folder it is.
+    /// that `keep` picks. What is in `apart` is left out wherever in the folder it is.
     pub fn read(
         &self,
-        manifest: Option<&File>,
+        apart: &[&File],
         keep: fn(&PackagePath) -> bool,
     ) -> Result<(FileDigests, Snapshot), Diagnostics> {
         let mut walk = Walk {
             root: &self.path,
-            manifest: manifest
-                .and_then(|file| file.metadata().ok())
+            apart: (apart.iter())
+                .filter_map(|file| file.metadata().ok())
                 .filter(|file| file.nlink() == 1)
-                .map(|file| (file.dev(), file.ino())),
+                .map(|file| (file.dev(), file.ino()))
+                .collect(),
             keep,
             digests: FileDigests::default(),
             snapshot: Snapshot::default(),
@@ -126,8 +126,8 @@ fn is_unhashed(path: &str) -> bool {
 
 struct Walk<'a> {
     root: &'a Path,
-    /// Its device and inode, unless a hard link could make another file pass for it.
-    manifest: Option<(u64, u64)>,
+    /// The device and inode of each, unless a hard link could make another file pass for it.
+    apart: Vec<(u64, u64)>,
     keep: fn(&PackagePath) -> bool,
     digests: FileDigests,
     snapshot: Snapshot,
@@ -167,7 +167,7 @@ impl Walk<'_> {
         let path: PackagePath = path.parse().map_err(io::Error::other)?;
         match open_entry(parent, name)? {
             Entry::Folder(handle) => self.folder(&handle, &format!("{path}/")),
-            Entry::File(_, file) if self.manifest == Some((file.dev(), file.ino())) => Ok(()),
+            Entry::File(_, file) if self.apart.contains(&(file.dev(), file.ino())) => Ok(()),
             Entry::File(handle, file) => self.file(handle, file.len(), path),
         }
     }

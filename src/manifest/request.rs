@@ -56,6 +56,11 @@ impl PathPattern {
         }
         given.next().is_none()
     }
+
+    /// Whether this matches all that `other` does, as far as their text shows it.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        self == other || self.0.strip_suffix('*').is_some_and(|folder| other.0.starts_with(folder))
+    }
 }
 
 fn decode(segment: &str) -> Cow<'_, [u8]> {

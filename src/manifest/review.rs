@@ -6,13 +6,13 @@ use super::vault_path::Owner;
 use super::{FilePath, Manifest, ProtectedId, RiskTier, Rules, SkillId};
 
 impl Manifest {
-    /// Why this version needs elevated review, given the one that is `approved` now. Empty if it
-    /// does not.
-    pub fn review_reasons(
+    /// Why this version needs elevated review, given those `approved` so far, the latest first.
+    /// Empty if it does not.
+    pub fn review_reasons<'a>(
         &self,
         id: &SkillId,
         rules: &Rules,
-        approved: Option<&Self>,
+        approved: impl IntoIterator<Item = &'a Self>,
     ) -> Vec<String> {
         let mut reasons = Vec::new();
         if self.risk_tier == RiskTier::L3 {
@@ -22,9 +22,7 @@ impl Manifest {
         reasons.extend(protected.map(|id| format!("writes the protected resource {id}")));
         reasons.extend(self.shared_vault_paths(id, rules));
         reasons.extend(self.absolute_paths(rules));
-        if let Some(approved) = approved {
-            reasons.extend(self.widened_secrets(approved));
-        }
+        reasons.extend(self.widened_secrets(approved));
         reasons
     }
 
@@ -47,8 +45,7 @@ impl Manifest {
     }
 
     fn absolute_paths(&self, rules: &Rules) -> Vec<String> {
-        let programs =
-            self.binaries.iter().filter_map(|program| program.as_str().parse().ok()).collect();
+        let programs = self.program_paths().collect();
         let readable: BTreeSet<_> =
             rules.readable_paths.union(&rules.writable_paths).cloned().collect();
         let mut reasons = Vec::new();
@@ -65,13 +62,23 @@ impl Manifest {
         reasons
     }
 
-    /// How values that the approved version keeps behind a stand-in could now go further.
-    fn widened_secrets(&self, approved: &Self) -> BTreeSet<String> {
-        let mut reasons = BTreeSet::new();
+    /// How values that were kept behind a stand-in could now go further. Each is compared with the
+    /// last approved version that had it, so dropping it for one version hides nothing.
+    fn widened_secrets<'a>(
+        &self,
+        approved: impl IntoIterator<Item = &'a Self>,
+    ) -> BTreeSet<String> {
         let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
-        for old in approved.credentials.secrets.iter().filter(|old| !old.hosts.is_empty()) {
-            bound.entry(old.value()).or_default().extend(old.hosts.iter().cloned());
+        for version in approved {
+            let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+            for old in &version.credentials.secrets {
+                hosts.entry(old.value()).or_default().extend(old.hosts.iter().cloned());
+            }
+            hosts.extend(bound);
+            bound = hosts;
         }
+        bound.retain(|_, hosts| !hosts.is_empty());
+        let mut reasons = BTreeSet::new();
         for (value @ (path, field), hosts) in bound {
             let secret = format!("`{field}` of {path}");
             let mut is_exposed =

@@ -1,16 +1,18 @@
 //! A skill on disk: its ID, its manifest and its files, under one hash.
 
 use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
+use super::instructions::is_instructions;
 use super::package::{Folder, MANIFEST_NAMES};
-use super::source::{MAX_MANIFEST_BYTES, too_large};
-use super::tree::{Documents, Node};
 use super::{
-    Diagnostic, Diagnostics, FileDigests, Manifest, ManifestHash, PackagePath, Rules, SkillId,
-    Snapshot, Source,
+    Diagnostic, Diagnostics, FileDigests, Instructions, Manifest, ManifestHash, PackagePath, Rules,
+    Signature, SkillId, Snapshot, Source,
 };
+
+/// Enough for the listing of the largest package that follows a signature.
+const MAX_SIGNATURE_BYTES: u64 = 48 * 1024 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct Skill {
@@ -19,7 +21,11 @@ pub struct Skill {
     pub manifest: Manifest,
     pub files: FileDigests,
     pub hash: ManifestHash,
+    /// Only [`Location::load`] looks for this, and for `warnings`.
+    pub signature: Option<Signature>,
     pub warnings: Vec<Diagnostic>,
+    /// Where its signature is or would be: beside the manifest.
+    pub signature_path: PathBuf,
 }
 
 /// Where to find a skill.
@@ -37,6 +43,21 @@ pub enum LoadError {
     /// The manifest is at fault, and perhaps the package too.
     Manifest(Diagnostics),
     Package(Diagnostics),
+    Signature(Diagnostics),
+}
+
+impl LoadError {
+    pub fn diagnostics(&self) -> &Diagnostics {
+        let (Self::Manifest(errors) | Self::Package(errors) | Self::Signature(errors)) = self;
+        errors
+    }
+}
+
+/// A manifest and its signature, opened.
+struct Opened {
+    path: PathBuf,
+    manifest: File,
+    signature: Option<File>,
 }
 
 impl Location<'_> {
@@ -47,46 +68,83 @@ impl Location<'_> {
             .map_err(Diagnostic::new)
     }
 
+    /// Reads a skill for a person to judge: with its signature checked, and with warnings.
     pub fn load(self, rules: Option<&Rules>) -> Result<Skill, LoadError> {
-        self.read(rules, is_instructions).map(|(skill, _)| skill)
+        let (mut skill, snapshot, signature) = self.read(rules, is_instructions)?;
+        let refuse = |error| {
+            LoadError::Signature(Diagnostic::in_file(skill.signature_path.display(), error).into())
+        };
+        if let Some(file) = signature {
+            let text = io::read_to_string(file.take(MAX_SIGNATURE_BYTES)).unwrap_or_default();
+            let verified = Signature::verify(&text, &skill.manifest, &skill.files);
+            skill.signature = Some(verified.map_err(|error| refuse(error.to_string()))?);
+        }
+        if let Some(rules) = rules {
+            let signer = skill.signature.as_ref().map(|signature| &signature.signer);
+            rules.signatures.admit(signer).map_err(|error| refuse(error.to_string()))?;
+        }
+        if skill.source.text.trim().is_empty() {
+            skill.warnings.push(Diagnostic::in_file(
+                &skill.source.name,
+                "the manifest is empty and grants nothing; write `{}` if that is meant",
+            ));
+        }
+        skill.warnings.extend(Instructions::warnings(self.folder, &snapshot, &skill.id));
+        Ok(skill)
     }
 
-    /// Also keeps the bytes that were hashed. The operator's rules are the broker's to apply.
+    /// Reads a skill whatever its signature says, so that it can be signed or compared.
+    pub fn load_unsigned(self) -> Result<Skill, LoadError> {
+        self.read(None, |_| false).map(|(skill, ..)| skill)
+    }
+
+    /// Also keeps the bytes that were hashed. Rules and signatures are the broker's to apply.
     pub fn load_with_snapshot(self) -> Result<(Skill, Snapshot), LoadError> {
-        self.read(None, |_| true)
+        self.read(None, |_| true).map(|(skill, snapshot, _)| (skill, snapshot))
+    }
+
+    /// The package alone, with the bytes of the files that `keep` picks.
+    pub fn package(self, keep: fn(&PackagePath) -> bool) -> Result<Snapshot, LoadError> {
+        let (_, snapshot) = self.open()?.read(&[], keep).map_err(LoadError::Package)?;
+        Ok(snapshot)
+    }
+
+    fn open(self) -> Result<Folder, LoadError> {
+        Folder::open(self.folder).map_err(|error| {
+            let message =
+                format_args!("cannot open the folder: {error}; name the one that holds SKILL.md");
+            LoadError::Package(Diagnostic::in_file(self.folder.display(), message).into())
+        })
     }
 
     fn read(
         self,
         rules: Option<&Rules>,
         keep: fn(&PackagePath) -> bool,
-    ) -> Result<(Skill, Snapshot), LoadError> {
-        let folder = Folder::open(self.folder).map_err(|error| {
-            let message =
-                format_args!("cannot open the folder: {error}; name the one that holds SKILL.md");
-            LoadError::Package(Diagnostic::in_file(self.folder.display(), message).into())
-        })?;
+    ) -> Result<(Skill, Snapshot, Option<File>), LoadError> {
+        let folder = self.open()?;
         let id = self.skill_id().map_err(|error| LoadError::Package(error.into()))?;
         let opened = self.open_manifest(&folder);
-        let package = folder.read(opened.as_ref().ok().map(|(_, file)| file), keep);
-        let parsed = opened
-            .and_then(read_source)
-            .map_err(Diagnostics::from)
-            .and_then(|source| source.parse(&id, rules).map(|manifest| (source, manifest)));
+        let apart = opened.iter().flat_map(|files| files.signature.iter().chain([&files.manifest]));
+        let package = folder.read(&apart.collect::<Vec<_>>(), keep);
+        let parsed = opened.map_err(Diagnostics::from).and_then(|opened| {
+            let name = opened.path.display().to_string();
+            let source = Source::read("the manifest", name, &opened.manifest)?;
+            Ok((source.parse(&id, rules)?, source, opened))
+        });
         match (parsed, package) {
-            (Ok((source, manifest)), Ok((files, snapshot))) => {
-                let hash = manifest.hash(&files.digest());
-                let blank = source.text.trim().is_empty().then(|| {
-                    Diagnostic::in_file(
-                        &source.name,
-                        "the manifest is empty and grants nothing; write `{}` if that is meant",
-                    )
-                });
-                let warnings = blank
-                    .into_iter()
-                    .chain(instructions_warning(self.folder, &snapshot, &id))
-                    .collect();
-                Ok((Skill { id, source, manifest, files, hash, warnings }, snapshot))
+            (Ok((manifest, source, opened)), Ok((files, snapshot))) => {
+                let skill = Skill {
+                    hash: manifest.hash(&files.digest()),
+                    signature: None,
+                    warnings: Vec::new(),
+                    signature_path: opened.path.with_added_extension("sig"),
+                    id,
+                    source,
+                    manifest,
+                    files,
+                };
+                Ok((skill, snapshot, opened.signature))
             }
             (Ok(_), Err(errors)) => Err(LoadError::Package(errors)),
             (Err(errors), Ok(_)) => Err(LoadError::Manifest(errors)),
@@ -94,82 +152,35 @@ impl Location<'_> {
         }
     }
 
-    fn open_manifest(self, folder: &Folder) -> Result<(String, File), Diagnostic> {
+    fn open_manifest(self, folder: &Folder) -> Result<Opened, Diagnostic> {
         // The operator's own file may well be a link or a pipe.
         if let Some(path) = self.manifest {
-            let file =
+            let manifest =
                 File::open(path).map_err(|error| Diagnostic::in_file(path.display(), error))?;
-            return Ok((path.display().to_string(), file));
+            let beside = path.with_added_extension("sig");
+            let signature = beside.is_file().then(|| File::open(&beside)).transpose();
+            let signature =
+                signature.map_err(|error| Diagnostic::in_file(beside.display(), error))?;
+            return Ok(Opened { path: path.to_owned(), manifest, signature });
         }
-        let mut found = None;
+        let open = |name: &str| {
+            let refuse = |error| Diagnostic::in_file(folder.path.join(name).display(), error);
+            folder.file(name).map_err(refuse)
+        };
+        let mut found: Option<Opened> = None;
         for name in MANIFEST_NAMES {
-            let path = folder.path.join(name).display().to_string();
-            let Some(file) =
-                folder.file(name).map_err(|error| Diagnostic::in_file(&path, error))?
-            else {
-                continue;
-            };
-            if let Some((first, _)) = found.replace((path.clone(), file)) {
-                return Err(Diagnostic::in_file(
-                    path,
-                    format_args!("{first} is a manifest too; keep one"),
-                ));
+            let Some(manifest) = open(name)? else { continue };
+            let path = folder.path.join(name);
+            if let Some(first) = &found {
+                let message = format_args!("{} is a manifest too; keep one", first.path.display());
+                return Err(Diagnostic::in_file(path.display(), message));
             }
+            found = Some(Opened { path, manifest, signature: open(&format!("{name}.sig"))? });
         }
         found.ok_or_else(|| {
-            let message =
-                "the folder has no manifest; add permissions.yaml, or give one with --manifest";
+            let message = "the folder has no manifest; draft one with `skillkey init`, or give one \
+                           with --manifest";
             Diagnostic::in_file(folder.path.display(), message)
         })
     }
-}
-
-fn read_source((name, file): (String, File)) -> Result<Source, Diagnostic> {
-    let mut bytes = Vec::new();
-    let read = file.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| Diagnostic::in_file(&name, error))? > MAX_MANIFEST_BYTES {
-        return Err(too_large(&name));
-    }
-    match String::from_utf8(bytes) {
-        Ok(text) => Ok(Source { name, text }),
-        Err(error) => {
-            let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
-            let mut diagnostic =
-                Diagnostic::in_file(name, "the manifest is not UTF-8; save it as UTF-8");
-            diagnostic.line = Some(valid.filter(|byte| **byte == b'\n').count() + 1);
-            Err(diagnostic)
-        }
-    }
-}
-
-fn is_instructions(path: &PackagePath) -> bool {
-    path.as_str().eq_ignore_ascii_case("SKILL.md")
-}
-
-/// Nothing is taken from `SKILL.md`, so what is odd about it is only worth a warning.
-fn instructions_warning(folder: &Path, snapshot: &Snapshot, id: &SkillId) -> Option<Diagnostic> {
-    let Some(file) = snapshot.files.iter().find(|file| is_instructions(&file.path)) else {
-        return Some(Diagnostic::in_file(folder.display(), "the folder has no SKILL.md"));
-    };
-    let head = String::from_utf8_lossy(file.bytes.get(..MAX_MANIFEST_BYTES).unwrap_or(&file.bytes));
-    let front_matter = head
-        .trim_start_matches('\u{feff}')
-        .strip_prefix("---")
-        .and_then(|rest| rest.split_once("\n---"));
-    let message = match front_matter.map(|(yaml, _)| Documents::of(yaml).next_document()) {
-        None => "it has no front matter".to_owned(),
-        Some(Err(_)) => {
-            "its front matter is not plain YAML; put quotes around values that hold `: `".to_owned()
-        }
-        Some(Ok(root)) => {
-            match root.as_ref().and_then(|root| root.get("name")).and_then(Node::text) {
-                Some(name) if name == id.as_str() => return None,
-                Some(name) => format!(
-                    "it names the skill `{name}`, but the ID is `{id}`, from the folder or --id"
-                ),
-                None => "its front matter has no `name`".to_owned(),
-            }
-        }
-    };
-    Some(Diagnostic::in_file(folder.join(file.path.as_str()).display(), message))
 }

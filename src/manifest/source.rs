@@ -1,6 +1,7 @@
 //! From a manifest as written, in the native or the OWASP form, to the normalised one.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
@@ -15,15 +16,15 @@ use super::{
     RiskTier, Rules, SecretBinding, SkillId, VaultGrant,
 };
 
-pub(super) const MAX_MANIFEST_BYTES: usize = 256 * 1024;
+const MAX_BYTES: usize = 256 * 1024;
 pub(super) const JUSTIFICATION: &str = "identity_files_write_justification";
 
 /// On top in the native form, and under `permissions` in the OWASP form.
-const SECTIONS: [&str; 7] =
+pub(super) const SECTIONS: [&str; 7] =
     ["files", "network", "shell", "binaries", "tools", "env", "credentials"];
 const OWASP_SECTIONS: [&str; 2] = ["permissions", "requires"];
 /// What the OWASP form says about a skill. Nobody has verified it, so it is neither used nor hashed.
-const INFORMATION: [&str; 10] = [
+pub(super) const INFORMATION: [&str; 10] = [
     "name",
     "version",
     "description",
@@ -36,7 +37,7 @@ const INFORMATION: [&str; 10] = [
     "protected_resources",
 ];
 
-/// A manifest file as it was written.
+/// A manifest or a rules file as it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
@@ -45,13 +46,33 @@ pub struct Source {
 }
 
 impl Source {
+    /// `what` is the kind of file, for messages.
+    pub(super) fn read(what: &str, name: String, file: impl Read) -> Result<Self, Diagnostic> {
+        let mut bytes = Vec::new();
+        let read = file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| Diagnostic::in_file(&name, error))? > MAX_BYTES {
+            return Err(too_large(what, &name));
+        }
+        match String::from_utf8(bytes) {
+            Ok(text) => Ok(Self { name, text }),
+            Err(error) => {
+                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+                let mut diagnostic = Diagnostic::in_file(
+                    name,
+                    format_args!("{what} is not UTF-8; save it as UTF-8"),
+                );
+                diagnostic.line = Some(valid.filter(|byte| **byte == b'\n').count() + 1);
+                Err(diagnostic)
+            }
+        }
+    }
+
     /// Reads the manifest and applies every rule; the operator's only if `rules` are given.
     pub fn parse(&self, id: &SkillId, rules: Option<&Rules>) -> Result<Manifest, Diagnostics> {
-        if self.text.len() > MAX_MANIFEST_BYTES {
-            return Err(too_large(&self.name).into());
+        if self.text.len() > MAX_BYTES {
+            return Err(too_large("the manifest", &self.name).into());
         }
-        let text =
-            self.text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = plain_lines(&self.text);
         let mut reader = Reader::default();
         let manifest = match only_document(&text) {
             Ok(root) => reader.manifest(root.as_ref()),
@@ -70,9 +91,14 @@ impl Source {
     }
 }
 
-pub(super) fn too_large(name: &str) -> Diagnostic {
-    let limit = MAX_MANIFEST_BYTES / 1024;
-    Diagnostic::in_file(name, format_args!("the manifest is over the limit of {limit} KB"))
+/// Drops a byte-order mark, and makes every line end a line feed.
+pub(crate) fn plain_lines(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+fn too_large(what: &str, name: &str) -> Diagnostic {
+    let limit = MAX_BYTES / 1024;
+    Diagnostic::in_file(name, format_args!("{what} is over the limit of {limit} KB"))
 }
 
 fn only_document(text: &str) -> Result<Option<Node>, Fault> {
@@ -97,14 +123,17 @@ impl Reader {
         let mut manifest = Manifest {
             files: self.files(fields.get("files")),
             network: self.network(fields.get("network")),
-            binaries: self.list(fields.get("binaries"), Self::parse),
+            binaries: self
+                .list(fields.get("binaries"), |reader, node| reader.subject("binaries", node)),
             tools: self.list(fields.get("tools"), Self::parse),
             env: self.env(fields.get("env")),
             credentials: self.credentials(fields.get("credentials")),
             ..Manifest::default()
         };
-        if let Some((key, _)) = fields.entry("credentials") {
-            self.mark(Subject::key("credentials"), key);
+        for section in SECTIONS {
+            if let Some((key, _)) = fields.entry(section) {
+                self.mark(Subject::key(section), key);
+            }
         }
         if let Some(node) = fields.get("risk_tier") {
             // An unreadable tier stands in as one that no rule objects to, as it is an error already.

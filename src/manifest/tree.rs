@@ -10,12 +10,12 @@ use super::diagnostics::Fault;
 
 const MAX_DEPTH: usize = 16;
 
-pub(super) struct Node {
+pub struct Node {
     pub span: Range<usize>,
     pub value: Value,
 }
 
-pub(super) enum Value {
+pub enum Value {
     Null,
     Text(String),
     List(Vec<Node>),
@@ -23,6 +23,11 @@ pub(super) enum Value {
 }
 
 impl Node {
+    /// The first document of `text`, unless it has a fault.
+    pub fn parse(text: &str) -> Option<Self> {
+        Documents::of(text).next_document().ok()?
+    }
+
     pub fn text(&self) -> Option<&str> {
         if let Value::Text(text) = &self.value { Some(text) } else { None }
     }

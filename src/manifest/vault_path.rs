@@ -79,17 +79,20 @@ impl OwnPrefix {
     }
 
     pub(super) fn owner<'a>(&self, path: &'a VaultPath) -> Option<Owner<'a>> {
-        // KV v2 reaches one secret through each of these. Without `/data/` they change nothing.
-        const TWINS: [&str; 7] =
-            ["data", "metadata", "detailed-metadata", "subkeys", "delete", "undelete", "destroy"];
-        TWINS.iter().find_map(|twin| {
-            let parent = self.parent().replacen("/data/", &format!("/{twin}/"), 1);
+        twins(self.parent()).find_map(|parent| {
             if path.covers(&parent) {
                 return Some(Owner::EverySkill);
             }
             path.as_str().strip_prefix(&parent)?.split('/').next().map(Owner::Skill)
         })
     }
+}
+
+/// The paths through which KV v2 reaches what is in `folder`. Without `/data/`, they are all itself.
+pub(super) fn twins(folder: &str) -> impl Iterator<Item = String> {
+    ["data", "metadata", "detailed-metadata", "subkeys", "delete", "undelete", "destroy"]
+        .into_iter()
+        .map(|twin| folder.replacen("/data/", &format!("/{twin}/"), 1))
 }
 
 impl FromStr for OwnPrefix {

@@ -111,14 +111,10 @@ impl Terms {
             }
             caller.require(Action::Supervise)?;
         }
-        let max_ttl = rules.max_ttl.as_secs().try_into().unwrap_or(u32::MAX);
+        let limits = manifest.limits(rules);
         Ok(Self {
-            ttl_seconds: narrow(
-                "ttl_seconds",
-                asked.ttl_seconds,
-                credentials.ttl_seconds().min(max_ttl),
-            )?,
-            uses: narrow("uses", asked.uses, credentials.uses().min(rules.max_uses))?,
+            ttl_seconds: narrow("ttl_seconds", asked.ttl_seconds, limits.ttl_seconds)?,
+            uses: narrow("uses", asked.uses, limits.uses)?,
             scope: asked.paths.unwrap_or(own),
         })
     }

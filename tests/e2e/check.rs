@@ -7,52 +7,58 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::thread;
 
 use serde_json::{Value, json};
 use skillkey::manifest::{Digest, Location};
 use tempfile::TempDir;
 
 /// A folder that holds the valid skill `tracker`.
-struct Skills(TempDir);
+pub struct Skills(TempDir);
 
 impl Skills {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let skills = Self(TempDir::new().unwrap());
         skills.write("tracker/SKILL.md", "---\nname: tracker\n---\n");
         skills.write("tracker/permissions.yaml", "tools: [a]\n");
         skills
     }
 
-    fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(relative)
     }
 
-    fn write(&self, relative: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+    pub fn write(&self, relative: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
 
-    fn check(&self, arguments: &[&str]) -> Output {
+    pub fn skillkey(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_skillkey"));
-        command.arg("check").args(arguments).current_dir(&self.0).output().unwrap()
+        command.args(arguments).current_dir(&self.0).output().unwrap()
     }
 
     #[track_caller]
-    fn report(&self, arguments: &[&str], status: i32) -> Value {
-        let output = self.check(&[arguments, &["--json"]].concat());
+    pub fn json(&self, arguments: &[&str], status: i32) -> Value {
+        let output = self.skillkey(&[arguments, &["--json"]].concat());
         assert_eq!(output.status.code(), Some(status), "{output:?}");
         serde_json::from_slice(&output.stdout).unwrap()
     }
 
     #[track_caller]
-    fn hash(&self) -> Value {
+    pub fn report(&self, arguments: &[&str], status: i32) -> Value {
+        self.json(&[&["check"], arguments].concat(), status)
+    }
+
+    #[track_caller]
+    pub fn hash(&self) -> Value {
         self.report(&["tracker"], 0)["manifest_hash"].take()
     }
 
     #[track_caller]
-    fn errors(&self) -> String {
-        let output = self.check(&["tracker"]);
+    pub fn errors(&self) -> String {
+        let output = self.skillkey(&["check", "tracker"]);
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
     }
@@ -150,6 +156,36 @@ fn the_snapshot_is_what_was_hashed() {
 }
 
 #[test]
+fn files_that_change_while_they_are_read_lead_nowhere_else() {
+    let skills = Skills::new();
+    skills.write("outside", "private");
+    let (file, next) = (skills.path("tracker/data"), skills.path("next"));
+    let location = Location { folder: &skills.path("tracker"), id: None, manifest: None };
+    let read = || {
+        let (skill, snapshot) = location.load_with_snapshot().ok()?;
+        let digests = snapshot.files.iter().map(|file| Digest::of(&file.bytes));
+        assert!(digests.eq(skill.files.iter().map(|(_, digest)| digest.clone())));
+        assert!(snapshot.files.iter().all(|file| file.bytes != b"private"));
+        Some(())
+    };
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for round in 0..=255 {
+                symlink("../outside", &next).unwrap();
+                fs::rename(&next, &file).unwrap();
+                fs::write(&next, [round]).unwrap();
+                fs::rename(&next, &file).unwrap();
+                fs::write(&file, vec![round; 200_000]).unwrap();
+            }
+        });
+        while !writer.is_finished() {
+            read();
+        }
+    });
+    assert!(read().is_some());
+}
+
+#[test]
 fn the_operators_manifest_wins_whole() {
     let skills = Skills::new();
     let original = skills.hash();
@@ -234,4 +270,27 @@ fn faults_of_the_instructions_are_warnings() {
         let report = skills.report(&["tracker"], 0);
         assert!(report["warnings"][0]["message"].as_str().unwrap().contains(expected), "{report}");
     }
+}
+
+#[test]
+fn what_the_agents_host_runs_itself_is_flagged() {
+    let skills = Skills::new();
+    let text = "---\nname: tracker\n\"hooks\":\n  Stop: []\n---\nStatus: !`git status`\n\
+                Not these: `!`, Done!`ok`, hooks: none\n```!\ndate\n```\n";
+    skills.write("tracker/SKILL.md", text);
+    let warnings = skills.report(&["tracker"], 0)["warnings"].take();
+    let lines: Value =
+        warnings.as_array().unwrap().iter().map(|found| found["line"].clone()).collect();
+    assert_eq!(lines, json!([3, 6, 8]));
+    assert!(warnings[0]["message"].as_str().unwrap().contains("outside the sandbox"));
+}
+
+#[test]
+fn the_operators_rules_can_be_tried_offline() {
+    let skills = Skills::new();
+    skills.write("tracker/permissions.yaml", "network:\n  allow: [a.example]");
+    skills.write("rules.toml", "[hosts]\nbanned = ['a.example']");
+    assert_eq!(skills.report(&["tracker", "--rules", "rules.toml"], 1)["errors"][0]["line"], 2);
+    skills.write("rules.toml", "[hosts");
+    assert_eq!(skills.report(&["tracker", "--rules", "rules.toml"], 1)["code"], "invalid_rules");
 }

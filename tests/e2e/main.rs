@@ -9,6 +9,7 @@
 )]
 
 mod check;
+mod onboard;
 mod run;
 mod sandbox;
 mod scripts;

@@ -101,6 +101,8 @@ fn size_is_limited() {
     let grants: String =
         (0..257).map(|n| format!("{{path: kv/{n}, capabilities: [read]}},")).collect();
     refused(&format!("credentials: {{vault: [{grants}]}}"), "over the limit of 256");
+    let hosts: String = (0..2001).map(|n| format!("h{n}.example,")).collect();
+    refused(&format!("network: {{allow: [{hosts}]}}"), "over the limit of 2000");
     let errors = parse_under(&"#".repeat(256 * 1024 + 1), None).unwrap_err();
     assert_eq!(errors.to_string(), "m.yaml: the manifest is over the limit of 256 KB");
     let errors = parse_under(&format!("tools: [{}]", "a b,".repeat(1000)), None).unwrap_err();

@@ -44,6 +44,18 @@ fn only_names_with_one_owner_are_allowed() {
 }
 
 #[test]
+fn a_wildcard_stops_where_names_have_other_owners() {
+    let wildcard: Endpoint = "*.amazonaws.com".parse().unwrap();
+    for (name, expected) in
+        [("sts.amazonaws.com", true), ("s3.amazonaws.com", false), ("any.s3.amazonaws.com", false)]
+    {
+        assert_eq!(wildcard.matches(&name.parse().unwrap(), 443), expected, "{name}");
+        let endpoint: Endpoint = name.parse().unwrap();
+        assert_eq!(endpoint.is_within(&[wildcard.clone()].into()), expected, "{name}");
+    }
+}
+
+#[test]
 fn request_paths_match_by_segment() {
     for (pattern, path, expected) in [
         ("/acme/*", "/acme/a/b", true),

@@ -1,7 +1,10 @@
 mod forms;
 mod hosts;
+mod operator;
 mod paths;
+mod review;
 mod rules;
+mod schema;
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -17,6 +20,15 @@ fn tracker() -> SkillId {
 
 fn parse_under(text: &str, rules: Option<&Rules>) -> Result<Manifest, Diagnostics> {
     Source { name: "m.yaml".into(), text: text.into() }.parse(&tracker(), rules)
+}
+
+fn parse_rules(text: &str) -> Result<Rules, Diagnostics> {
+    Rules::parse(&Source { name: "r.toml".into(), text: text.into() })
+}
+
+#[track_caller]
+fn operator(text: &str) -> Rules {
+    parse_rules(text).unwrap()
 }
 
 #[track_caller]

@@ -14,10 +14,6 @@ fn reasons(text: &str, approved: Option<&str>) -> Vec<String> {
     valid(text).review_reasons(&tracker(), &Rules::default(), approved.map(valid).as_ref())
 }
 
-fn operator(toml: &str) -> Rules {
-    toml::from_str(toml).unwrap()
-}
-
 #[test]
 fn tier_and_protected_writes_agree() {
     refused("risk_tier: L0\nshell: true", "m.yaml:2: an L0 skill cannot");
@@ -115,6 +111,18 @@ fn review_is_asked_when_a_secret_can_go_further() {
         since(&format!("credentials: {{vault: [{{path: {OWN}/*, capabilities: [read]}}]}}"))
             .contains("real value")
     );
+}
+
+#[test]
+fn dropping_a_secret_for_one_version_hides_no_widening() {
+    let [narrow, wide] = ["x.a.example", "b.example"]
+        .map(|host| valid(&secret(&format!("env: K, hosts: [{host}]"))));
+    let since = |approved: &[&Manifest]| {
+        wide.review_reasons(&tracker(), &Rules::default(), approved.iter().copied()).concat()
+    };
+    assert!(since(&[&valid("{}"), &narrow]).ends_with("new host b.example"));
+    assert!(since(&[&narrow, &wide]).ends_with("new host b.example"));
+    assert_eq!(since(&[&valid("{}"), &wide, &narrow]), "");
 }
 
 #[test]
