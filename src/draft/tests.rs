@@ -162,6 +162,7 @@ fn front_matter_is_read_however_it_is_written() {
         let clean = format!("---\n{form}\n---\n# A\n");
         let saved = format!("\u{feff}\n--- \n{form}\n---").replace('\n', "\r\n");
         assert_eq!(grants(&[("SKILL.md", &clean)]), "tool $A_ID", "{form}");
+        assert_eq!(grants(&[("SKILL.md", &clean.replace(' ', "\u{a0}"))]), "tool $A_ID", "{form}");
         assert_eq!(grants(&[("skill.md", &saved)]), "tool $A_ID", "{form}");
     }
 }

@@ -13,7 +13,7 @@ const MAX_FLAGGED_COMMANDS: usize = 20;
 
 pub struct Instructions<'a> {
     pub path: &'a PackagePath,
-    /// With no byte-order mark, and with line feeds as line ends.
+    /// With no byte-order mark or no-break space, and with line feeds as line ends.
     text: String,
     /// Where the body begins; zero if there is no front matter.
     body: usize,
@@ -37,7 +37,7 @@ impl<'a> Instructions<'a> {
         static FRONT_MATTER: LazyLock<Regex> =
             pattern!(r"(?s)\A\s*---[ \t]*\n(?:.*?\n)??[ \t]*(?:---|\.\.\.)[ \t]*(?:\n|\z)");
         snapshot.files.iter().filter(|file| is_instructions(&file.path)).map(|file| {
-            let text = plain_lines(&String::from_utf8_lossy(&file.bytes));
+            let text = plain_lines(&String::from_utf8_lossy(&file.bytes)).replace('\u{a0}', " ");
             let body = FRONT_MATTER.find(&text).map_or(0, |found| found.end());
             Self { path: &file.path, text, body }
         })

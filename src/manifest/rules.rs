@@ -11,10 +11,11 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::diagnostics::Fault;
 use super::fence::Fence;
+use super::tree::pasted_in;
 use super::vault_path::Owner;
 use super::{
     Credentials, Diagnostic, Diagnostics, FilePath, HostPattern, OwnPrefix, ProtectedId, RiskTier,
-    Signers, Source, VaultPath,
+    Signers, Source, VaultPath, plain_lines,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -100,7 +101,7 @@ impl Rules {
                 "the rules file is empty; write a comment in it if the defaults are meant";
             return Err(Diagnostic::in_file(name, message).into());
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &plain_lines(text);
         let (rules, faults) = match toml::from_str::<Self>(text) {
             Ok(rules) => {
                 let faults = rules.contradictions().map(|message| Fault { span: None, message });
@@ -109,7 +110,8 @@ impl Rules {
             }
             Err(error) => {
                 let fault = Fault { span: error.span(), message: error.message().to_owned() };
-                (Self::default(), vec![fault])
+                let pasted = error.span().and_then(|span| pasted_in(text, span.start));
+                (Self::default(), vec![pasted.unwrap_or(fault)])
             }
         };
         Diagnostics::refuse_faults(name, text, faults).map(|()| rules)

@@ -119,7 +119,7 @@ impl<'a> Documents<'a> {
 }
 
 /// What pasting leaves in a file. The parser reads it as text, and stumbles only further on.
-fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
+pub(super) fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let content = line.trim_start_matches([' ', '\t']);
@@ -127,7 +127,7 @@ fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
             Some("this is a Markdown fence; remove the line")
         } else if content.starts_with("//") {
             Some("`//` begins no comment here; use `#`, or remove the line")
-        } else if content.starts_with('\u{a0}') || content.contains(":\u{a0}") {
+        } else if is_spaced_oddly(content) {
             Some("this line has a no-break space; type a plain space instead")
         } else {
             None
@@ -138,6 +138,12 @@ fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
         start += line.len();
     }
     None
+}
+
+/// Whether a no-break space stands where syntax needs a plain one, and not in a value or a comment.
+fn is_spaced_oddly(line: &str) -> bool {
+    let marks = [":\u{a0}", "-\u{a0}", "=\u{a0}", "\u{a0}="];
+    line.starts_with('\u{a0}') || marks.iter().any(|mark| line.contains(mark))
 }
 
 /// A bare `~` is left as text, since in a manifest it is the skill's home.

@@ -39,6 +39,8 @@ fn a_broken_file_is_refused_with_its_cause() {
         ("", "is empty"),
         ("max_ttl = '0s'", "r.toml:1: a ceiling must be a second or more"),
         ("max_ttl = '500ms'", "a second or more"),
+        ("max_uses =\u{a0}5", "no-break space"),
+        ("```toml\nmax_uses = 5\n```", "Markdown fence"),
         ("max_uses = 0", "nonzero"),
         ("max_approval_lifetime = '0d'", "a second or more"),
         ("[tiers.L1]\nmax_uses = 0", "r.toml:2:"),
