@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 
-from . import cutoff, egress, latency, ledger, reconcile, startup, stop, throughput
+from . import cutoff, egress, latency, ledger, onboarding, reconcile, startup, stop, throughput
 from .measure import HEADER, Size
 
 TOPICS = {
@@ -17,6 +17,7 @@ TOPICS = {
     "egress": egress.rows,
     "reconcile": reconcile.rows,
     "ledger": ledger.rows,
+    "onboarding": onboarding.rows,
 }
 
 

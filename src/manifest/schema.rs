@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
@@ -69,10 +70,22 @@ pub(super) fn with_deny(network: &mut Schema) {
     }
 }
 
+/// A key with nothing but comments below it is an empty list or mapping, where one is allowed.
+fn may_be_blank(schema: &mut Schema) {
+    let may_be_empty = schema.get("minItems").is_none() && schema.get("required").is_none();
+    if let Some(kind) = schema.get_mut("type")
+        && may_be_empty
+        && (kind == "array" || kind == "object")
+    {
+        *kind = json!([kind, "null"]);
+    }
+}
+
 impl Manifest {
     /// Describes the native form, and the OWASP form by pointing into it.
     pub fn schema() -> Schema {
-        let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>();
+        let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(may_be_blank));
+        let mut schema = settings.into_generator().into_root_schema_for::<Self>();
         let same = |key: &&str| (key.to_string(), json!({"$ref": format!("#/properties/{key}")}));
         let only = |properties: Map<_, _>| json!({"type": "object", "properties": properties, "additionalProperties": false});
         let unused =
