@@ -27,7 +27,7 @@ impl Clues {
     /// A list, or text with commas or spaces: the entries look the same in each.
     fn allowed_tools(&mut self, tools: &str, origin: Origin) {
         static TOOL: LazyLock<Regex> =
-            pattern!(r"\b(Bash|WebFetch)\b(?:\(\s*(?:domain:)?([^():\s]*)[^)]*\))?");
+            pattern!(r"\b(Bash|WebFetch)\b(?:\(\s*(?:domain:)?([^():\s]*))?");
         for tool in TOOL.captures_iter(tools) {
             match (&tool[1], tool.get(2).map_or("*", |limit| limit.as_str())) {
                 ("Bash", "*") => self.needs_shell(origin),
