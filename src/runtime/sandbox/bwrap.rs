@@ -131,8 +131,9 @@ fn explain(said: &str, restriction: Option<Restriction>) -> Error {
         }
         Some(Restriction::Container) => (
             "this container refuses user namespaces or mounts in them",
-            "start it with a seccomp profile that allows clone, unshare, mount and pivot_root, \
-             and the options under \"Containers\" in docs/sandbox.md; `--privileged` is not needed"
+            "start it with `--security-opt seccomp=PROFILE --security-opt systempaths=unconfined`, \
+             where the seccomp profile also allows namespaces and mounts (\"Containers\" in \
+             docs/sandbox.md has it); `--privileged` is not needed"
                 .to_owned(),
         ),
         Some(Restriction::AppArmor) => (

@@ -45,5 +45,13 @@ fn seccomp() -> Result<String, Error> {
             "use Linux 5.15 or later, built with CONFIG_SECCOMP_FILTER",
         ));
     }
+    if fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
+        .is_ok_and(|scope| scope.trim() == "3")
+    {
+        return Err(Error::new(
+            "kernel.yama.ptrace_scope is 3, so the sandbox cannot read the calls that it checks",
+            "set it to 2, which still keeps ordinary users from tracing, and restart the machine",
+        ));
+    }
     Ok("filters with user notification".to_owned())
 }

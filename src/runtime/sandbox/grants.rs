@@ -172,7 +172,9 @@ fn state_folders() -> impl Iterator<Item = PathBuf> {
 }
 
 fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
-    let token = user_home().map(|home| home.join(".vault-token"));
+    // `vault login` writes the second, and renames it to the first.
+    let names = [".vault-token", ".vault-token.tmp"];
+    let token = user_home().into_iter().flat_map(move |home| names.map(|name| home.join(name)));
     let all = state_folders().chain(token).chain(spec.hidden.iter().cloned());
     all.flat_map(path::absolute)
 }

@@ -104,6 +104,12 @@ pub fn await_reads(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
+/// Gives up the controlling terminal, but not the process group.
+pub fn leave_terminal(terminal: OwnedFd) -> Result<(), Errno> {
+    // SAFETY: the request takes no argument.
+    checked(unsafe { libc::ioctl(raw(&terminal), libc::TIOCNOTTY) }).map(drop)
+}
+
 pub fn ignore(signal: Signal) {
     // SAFETY: no handler is involved.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };

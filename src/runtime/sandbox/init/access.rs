@@ -19,6 +19,8 @@ use crate::runtime::sandbox::{During, Error, sys};
 
 /// Before this version, Landlock refuses every move from one folder to another.
 pub const ALLOWS_MOVES: u32 = 2;
+/// From this version on, Landlock keeps a sandbox's signals inside it.
+pub const GUARDS_SIGNALS: u32 = 6;
 /// From this version on, Landlock keeps a sandbox from the Unix sockets of others.
 pub const GUARDS_SOCKETS: u32 = 9;
 
@@ -65,7 +67,7 @@ fn build(
     }?;
     // Read-only mounts leave named pipes writable, and so the host's processes behind them.
     allow(Path::new("/dev"), write)?;
-    for (path, _) in view.areas.iter().filter(|(_, area)| !area.is_covered) {
+    for (path, _) in view.areas.iter().filter(|(_, area)| !area.is_mediated) {
         allow(path, write)?;
     }
 

@@ -4,7 +4,7 @@ use libc::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, c_lon
 use rustix::fs::{Access, FileType, Mode, OFlags, RenameFlags};
 
 use super::filter::{SYS_FCHMODAT2, Test};
-use super::held::Name;
+use super::names::Name;
 
 pub enum Request {
     Open(Name, OFlags, Mode),

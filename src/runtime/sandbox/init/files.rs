@@ -20,7 +20,8 @@ use rustix::process::umask;
 use super::access::ALLOWS_MOVES;
 use super::calls::{self, Alteration, CHANGING, Call, Request};
 use super::filter::{Rule, hold};
-use super::held::{Answer, Held, Name, Outcome};
+use super::held::{Answer, Held, Outcome};
+use super::names::{Ending, Name};
 use super::processes::Status;
 use super::view::{Area, View, parent};
 use crate::runtime::sandbox::paths::{may_cover, name_of};
@@ -79,16 +80,39 @@ impl Files {
     }
 
     fn perform(&mut self, held: &Held, request: Request) -> Result<Answer, Stop> {
-        let path = |name: Name| held.resolve(name).or(Err(Stop::LeftToKernel));
+        let resolve = |name: Name| name.resolve(held, &self.view).or(Err(Stop::LeftToKernel));
+        // The kernel has the right error for a name that cannot be made, moved or removed.
+        let entry = |(path, ending), is_folder: bool| match ending {
+            Ending::Plain => Ok(path),
+            Ending::Slash if is_folder => Ok(path),
+            _ => Err(Stop::LeftToKernel),
+        };
         match request {
-            Request::Open(name, flags, mode) => return self.open(held, &path(name)?, flags, mode),
-            Request::Make(name, kind, mode, target) => {
-                self.make(held, &path(name)?, kind, mode, target)
+            Request::Open(name, flags, mode) => {
+                let path = entry(resolve(name)?, false)?;
+                return self.open(held, &path, flags, mode);
             }
-            Request::Remove(name, is_folder) => self.remove(&path(name)?, is_folder),
-            Request::Rename(from, to, flags) => self.rename(&path(from)?, &path(to)?, flags),
-            Request::Link(from, to) => self.link(&path(from)?, &path(to)?),
-            Request::Alter(name, alteration) => self.alter(held, &path(name)?, alteration),
+            Request::Make(name, kind, mode, target) => {
+                let path = entry(resolve(name)?, kind.is_dir())?;
+                self.make(held, &path, kind, mode, target)
+            }
+            Request::Remove(name, is_folder) => {
+                self.remove(&entry(resolve(name)?, is_folder)?, is_folder)
+            }
+            Request::Rename(from, to, flags) => {
+                let from = resolve(from)?;
+                let is_folder = from.0.symlink_metadata().is_ok_and(|found| found.is_dir());
+                self.rename(&entry(from, is_folder)?, &entry(resolve(to)?, is_folder)?, flags)
+            }
+            Request::Link(from, to) => {
+                self.link(&entry(resolve(from)?, false)?, &entry(resolve(to)?, false)?)
+            }
+            Request::Alter(name, alteration) => match resolve(name)? {
+                (path, ending) if ending == Ending::Plain || path.is_dir() => {
+                    self.alter(held, &path, alteration)
+                }
+                _ => Err(Stop::LeftToKernel),
+            },
         }?;
         Ok(Answer::Done)
     }
@@ -97,8 +121,8 @@ impl Files {
         self.view.area_of(path).ok_or(Stop::LeftToKernel)
     }
 
-    fn covered(&self, path: &Path) -> Result<&Area, Stop> {
-        self.view.area_of(path).filter(|area| area.is_covered).ok_or(Stop::LeftToKernel)
+    fn mediated(&self, path: &Path) -> Result<&Area, Stop> {
+        self.view.area_of(path).filter(|area| area.is_mediated).ok_or(Stop::LeftToKernel)
     }
 
     fn open(
@@ -130,20 +154,24 @@ impl Files {
             |area: &Area| self.veiled.iter().any(|veiled| may_cover(&area.at, veiled));
         let area = self.area(path)?;
         let is_change = flags.intersects(CHANGING);
-        if !(area.is_covered && is_change || is_near_veil(area)) {
+        if !(area.is_mediated && is_change || is_near_veil(area)) {
             return Err(Stop::LeftToKernel);
         }
         if flags.contains(OFlags::TMPFILE) {
             return Err(Errno::OPNOTSUPP.into());
         }
-        let (file, found) = match inspect(area, path) {
-            Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => {
-                area.guards.on_name(path)?;
-                return Ok(give(create(area.pin(parent(path))?)?));
+        if flags.contains(OFlags::CREATE) && matches!(area.pin(path), Err(Errno::NOENT)) {
+            area.guards.on_name(path)?;
+            match create(area.pin(parent(path))?) {
+                Err(Errno::EXIST) => {}
+                made => return Ok(give(made?)),
             }
-            Ok(_) if is_exclusive => return Err(Errno::EXIST.into()),
-            found => found?,
-        };
+        }
+        // Even a descriptor for reading lets its holder change a file on a writable mount.
+        let (file, found) = inspect(if is_change { area.pin(path) } else { self.view.pin(path) }?)?;
+        if is_exclusive {
+            return Err(Errno::EXIST.into());
+        }
         if !found.is_file() && !found.file_type().is_fifo() {
             return Err(Stop::LeftToKernel);
         }
@@ -177,7 +205,7 @@ impl Files {
         if kind.is_dir() && self.view.awaits(path, kind) {
             return Ok(self.view.deliver(path, make)?);
         }
-        let area = self.covered(path)?;
+        let area = self.mediated(path)?;
         if area.pin(path).is_ok() {
             return Err(Errno::EXIST.into());
         }
@@ -186,7 +214,7 @@ impl Files {
     }
 
     fn remove(&self, path: &Path, is_folder: bool) -> Result<(), Stop> {
-        let area = self.covered(path)?;
+        let area = self.mediated(path)?;
         area.pin(path)?;
         area.guards.on_name(path)?;
         let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
@@ -197,26 +225,21 @@ impl Files {
         let (source, target) = (self.area(from)?, self.area(to)?);
         source.guards.on_tree(from)?;
         target.guards.on_tree(to)?;
-        Ok(renameat_with(
-            folder_of(source, from)?,
-            last(from),
-            folder_of(target, to)?,
-            last(to),
-            flags,
-        )?)
+        let (source, target) = (folder_of(source, from)?, folder_of(target, to)?);
+        Ok(renameat_with(source, last(from), target, last(to), flags)?)
     }
 
     fn link(&self, from: &Path, to: &Path) -> Result<(), Stop> {
         let (source, target) = (self.area(from)?, self.area(to)?);
-        source.guards.on_file(from, &inspect(source, from)?.1)?;
+        source.guards.on_file(from, &inspect(source.pin(from)?)?.1)?;
         target.guards.on_tree(to)?;
         let flags = AtFlags::empty();
         Ok(linkat(folder_of(source, from)?, last(from), folder_of(target, to)?, last(to), flags)?)
     }
 
     fn alter(&self, held: &Held, path: &Path, alteration: Alteration) -> Result<(), Stop> {
-        let area = self.covered(path)?;
-        let (file, found) = inspect(area, path)?;
+        let area = self.mediated(path)?;
+        let (file, found) = inspect(area.pin(path)?)?;
         let allowed = area.guards.on_file(path, &found);
         if let (Alteration::Ask(_), Err(_)) = (&alteration, &allowed) {
             return Err(Errno::ACCESS.into());
@@ -255,8 +278,8 @@ fn folder_of(area: &Area, path: &Path) -> Result<OwnedFd, Stop> {
     if path == area.at { Err(Stop::LeftToKernel) } else { Ok(area.pin(parent(path))?) }
 }
 
-fn inspect(area: &Area, path: &Path) -> Result<(File, Metadata), Errno> {
-    let file = File::from(area.pin(path)?);
+fn inspect(file: OwnedFd) -> Result<(File, Metadata), Errno> {
+    let file = File::from(file);
     let found = file.metadata().or(Err(Errno::IO))?;
     Ok((file, found))
 }

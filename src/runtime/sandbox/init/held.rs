@@ -7,17 +7,15 @@
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, thread};
+use std::thread;
 
 use libc::{c_long, seccomp_notif_resp};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::processes::Status;
-use super::view::parent;
-use crate::runtime::sandbox::paths::{Inode, walk};
 use crate::runtime::sandbox::{Denial, sys};
 
 /// Calls that may wait at once, each on a thread of init's.
@@ -45,16 +43,6 @@ pub enum Answer {
     Deny(Denial),
     /// For work that may have to wait for another process.
     Slow(Box<dyn FnOnce() -> Outcome + Send>),
-}
-
-/// How a call names a file.
-#[derive(Clone, Copy)]
-pub struct Name {
-    pub folder: i32,
-    /// `None` for the descriptor `folder` itself.
-    pub address: Option<u64>,
-    /// `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH` count.
-    pub flags: i32,
 }
 
 impl Held {
@@ -130,42 +118,5 @@ impl Held {
         let read = sys::read_memory(self.thread, address, &mut bytes)?;
         let end = memchr::memchr(0, &bytes).filter(|&end| end < read).ok_or(Errno::NAMETOOLONG)?;
         Ok(OsStr::from_bytes(bytes.split_at(end).0).into())
-    }
-
-    /// Where a name leads for the caller, as an absolute path without symlinks.
-    pub fn resolve(&self, name: Name) -> Result<PathBuf, Errno> {
-        let path = name.address.map(|address| self.text(address)).transpose()?;
-        if path.as_ref().is_some_and(|path| path.as_os_str().is_empty())
-            && name.flags & libc::AT_EMPTY_PATH == 0
-        {
-            return Err(Errno::NOENT);
-        }
-        self.locate(
-            name.folder,
-            &path.unwrap_or_default(),
-            name.flags & libc::AT_SYMLINK_NOFOLLOW == 0,
-        )
-    }
-
-    pub fn locate(&self, folder: i32, path: &Path, follow: bool) -> Result<PathBuf, Errno> {
-        let own = PathBuf::from(format!("/proc/{}", self.thread.as_raw_pid()));
-        let start = match folder {
-            libc::AT_FDCWD => own.join("cwd"),
-            descriptor => own.join(format!("fd/{descriptor}")),
-        };
-        let read_link = |step: &Path| {
-            if step == Path::new("/proc/self") || step == Path::new("/proc/thread-self") {
-                return Ok(Some(own.clone()));
-            }
-            // What /proc says of a pipe, a deleted file or a file of the host's is no path here.
-            let is_true = |target: &PathBuf| {
-                !step.starts_with("/proc") || Inode::at(target) == Inode::at(step)
-            };
-            Ok(fs::read_link(step).ok().filter(is_true))
-        };
-        match path.file_name().filter(|_| !follow) {
-            Some(last) => Ok(walk(&start.join(parent(path)), read_link)?.join(last)),
-            None => walk(&start.join(path), read_link),
-        }
     }
 }

@@ -3,27 +3,47 @@
 //! The command stays in its caller's process group and session, so the terminal treats it as it
 //! would any command. What that would let it do to the caller is held for init or refused.
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::OwnedFd;
 
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, kill_process, kill_process_group, wait,
 };
 use rustix::termios::tcgetpgrp;
 
-use super::filter::{Rule, Test, hold};
+use super::access::GUARDS_SIGNALS;
+use super::filter::{Rule, Test, hold, refuse};
 use super::held::{Answer, Held, Outcome};
 use super::processes::{self, Status};
 use super::report;
-use crate::runtime::sandbox::sys;
 use crate::runtime::sandbox::wire::{FORWARDED, Order, Report};
+use crate::runtime::sandbox::{During, Error, sys};
 
-pub fn rules() -> [Rule; 2] {
-    [
+pub fn rules() -> Vec<Rule> {
+    let mut rules = vec![
         hold(libc::SYS_kill, &[Test::is(0, 0)]),
         hold(libc::SYS_ioctl, &[Test::is(1, libc::TIOCSPGRP as u32)]),
-    ]
+    ];
+    // On a terminal, signal-driven input would signal whichever job is in the foreground.
+    if sys::landlock_version() < GUARDS_SIGNALS {
+        let by_flag = [Test::is(1, libc::F_SETFL as u32), Test::has_any(2, libc::O_ASYNC as u32)];
+        rules.push(refuse(libc::SYS_fcntl, &by_flag, Errno::PERM));
+        rules.push(refuse(libc::SYS_ioctl, &[Test::is(1, libc::FIOASYNC as u32)], Errno::PERM));
+    }
+    rules
+}
+
+/// A command that was handed no terminal, as by an agent, must not read its user's keys.
+pub fn leave_terminal() -> Result<(), Error> {
+    match open_terminal() {
+        Err(Errno::NXIO) => Ok(()),
+        terminal => terminal.and_then(sys::leave_terminal).during("leave the caller's terminal"),
+    }
+}
+
+fn open_terminal() -> Result<OwnedFd, Errno> {
+    open("/dev/tty", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
 }
 
 pub struct Job {
@@ -129,8 +149,7 @@ pub fn change_foreground(held: &Held) -> Outcome {
     if !Status::of(held.thread).is_in_callers_session() {
         return Ok(Answer::Proceed);
     }
-    let terminal = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
-    let terminal = terminal.or(Err(Errno::NOTTY))?;
+    let terminal = open_terminal().or(Err(Errno::NOTTY))?;
     // Only a group of the sandbox has an ID here, and only the background fails to read.
     let is_ours = tcgetpgrp(&terminal).is_ok()
         || rustix::io::read(&terminal, &mut [0u8; 0]) != Err(Errno::IO);

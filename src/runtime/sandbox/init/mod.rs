@@ -10,6 +10,7 @@ mod job;
 mod launch;
 mod limits;
 mod mounts;
+mod names;
 mod processes;
 mod programs;
 mod serve;
@@ -23,7 +24,10 @@ use std::process::ExitCode;
 use std::{env, process};
 
 use rustix::net::RecvFlags;
-use rustix::process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open,
+    set_dumpable_behavior,
+};
 use rustix::stdio::stdin;
 
 use super::plan::Plan;
@@ -52,6 +56,7 @@ fn prepare() -> Result<(), Error> {
     sys::hide_inherited_descriptors().during("close inherited files")?;
     mounts::make_dev().during("mount /dev")?;
     let this = pidfd_open(getpid(), PidfdFlags::empty()).during("open init's own process")?;
+    pidfd_getfd(&this, 0, PidfdGetfdFlags::empty()).during("use pidfd_getfd")?;
     let own_dir = File::open(OWN_DIR).during("open the sandbox's own folder")?;
     wire::send(stdin(), &Report::Ready, &[this.as_fd(), own_dir.as_fd()])
         .during("reach the supervisor")

@@ -14,8 +14,9 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::filter::{Rule, hold};
-use super::held::{Answer, Held, Name, Outcome};
-use super::view::parent;
+use super::held::{Answer, Held, Outcome};
+use super::names::Name;
+use super::view::{View, parent};
 use crate::runtime::sandbox::paths::{Inode, Trail, is_program};
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::{Denial, DenialKind, Error};
@@ -157,7 +158,7 @@ impl Programs {
         self.files.iter().map(PathBuf::as_path)
     }
 
-    pub fn judge(&self, held: &Held) -> Outcome {
+    pub fn judge(&self, held: &Held, view: &View) -> Outcome {
         let name = match (held.call, held.arguments) {
             (libc::SYS_execve, [path, ..]) => {
                 Name { folder: libc::AT_FDCWD, address: Some(path), flags: 0 }
@@ -166,7 +167,7 @@ impl Programs {
                 Name { folder: folder as i32, address: Some(path), flags: flags as i32 }
             }
         };
-        let program = held.resolve(name)?;
+        let (program, _) = name.resolve(held, view)?;
         rustix::fs::stat(&program)?;
         if self.has(&program) {
             return Ok(Answer::Proceed);
@@ -174,7 +175,8 @@ impl Programs {
         if !is_program(&program) {
             return Err(Errno::ACCESS);
         }
-        let named = held.resolve(Name { flags: name.flags | libc::AT_SYMLINK_NOFOLLOW, ..name })?;
+        let link = Name { flags: name.flags | libc::AT_SYMLINK_NOFOLLOW, ..name };
+        let (named, _) = link.resolve(held, view)?;
         Ok(Answer::Deny(self.denial(&program, &named)))
     }
 

@@ -32,6 +32,9 @@ pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error>
         return Err(Error::new(cause, "redirect it to a file"));
     }
     let has_terminal = streams.iter().any(isatty);
+    if !has_terminal {
+        job::leave_terminal()?;
+    }
     let search = Search::new(&plan);
     let program = search.command(&plan.command.first().cloned().unwrap_or_default())?;
     let programs = plan.binaries.as_ref().map(|names| Programs::new(names, &program, search));
@@ -122,7 +125,9 @@ impl Calls {
         let Some(held) = has_call.then(|| Held::receive(&self.listener)).flatten() else { return };
 
         let outcome = match (held.call, &self.programs) {
-            (libc::SYS_execve | libc::SYS_execveat, Some(programs)) => programs.judge(&held),
+            (libc::SYS_execve | libc::SYS_execveat, Some(programs)) => {
+                programs.judge(&held, &self.files.view)
+            }
             (libc::SYS_kill, _) => return job::signal_own_group(held, self.survive_signals),
             (libc::SYS_ioctl, _) => job::change_foreground(&held),
             (libc::SYS_connect, _) => sockets::connect(&held, &self.files.view, &self.served),

@@ -20,6 +20,7 @@ use super::access::GUARDS_SOCKETS;
 use super::filter::{Rule, Test, hold, refuse};
 use super::held::{Answer, Held, Outcome};
 use super::mounts::kind_of;
+use super::names::locate;
 use super::view::View;
 use crate::runtime::sandbox::paths::name_of;
 use crate::runtime::sandbox::plan::Plan;
@@ -85,7 +86,7 @@ pub fn connect(held: &Held, view: &View, served: &[SocketAddr]) -> Outcome {
     let path = address.strip_prefix(&UNIX).and_then(|rest| rest.split(|&byte| byte == 0).next());
     let mut file = None;
     if let Some(path) = path.filter(|path| !path.is_empty()) {
-        let path = held.locate(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)), true)?;
+        let path = locate(held, view, libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)), true)?;
         let private =
             view.area_of(&path).filter(|area| area.is_in_memory || path.starts_with(HOME_DIR));
         let Some(area) = private else { return refusal(&path) };

@@ -1,8 +1,8 @@
 //! The file system that the command sees.
 //!
 //! A mount cannot guard a name in a writable folder: it needs a file to sit on, and falls off when
-//! the host replaces that. So such a folder is mounted twice. The command sees the read-only mount
-//! on top, and init makes the changes that are allowed through the writable one beneath.
+//! the host replaces that. So the command gets such a folder read-only, and init makes the changes
+//! that are allowed through a writable mount that is attached nowhere.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -38,16 +38,11 @@ pub struct Area {
     pub at: PathBuf,
     pub guards: Guards,
     pub is_in_memory: bool,
-    /// Whether a read-only mount lies on top.
-    pub is_covered: bool,
+    /// Whether the command's own mount is read-only.
+    pub is_mediated: bool,
 }
 
 impl Area {
-    fn new(at: &Path, root: OwnedFd, grant: Option<&Writable>, is_covered: bool) -> Self {
-        let guards = grant.map(|grant| Guards::new(&grant.guards)).unwrap_or_default();
-        Self { root, at: at.to_owned(), guards, is_in_memory: grant.is_none(), is_covered }
-    }
-
     /// `path` is as the command sees it. No symlink is followed.
     pub fn pin(&self, path: &Path) -> Result<OwnedFd, Errno> {
         match path.strip_prefix(&self.at).or(Err(Errno::XDEV))? {
@@ -94,7 +89,7 @@ impl View {
     ) -> Result<(), Errno> {
         match content {
             Content::ReadOnly => attach(&self.root, copy(self.source(at)?, READ_ONLY)?, at),
-            Content::Writable(grant) => match self.grant(at, grant) {
+            Content::Writable(grant) => match self.grant(at, grant, !grant.guards.is_empty()) {
                 Err(Errno::NOENT) => self.await_grant(at, grant),
                 placed => placed,
             },
@@ -106,7 +101,7 @@ impl View {
                 let mount = in_memory(None)?;
                 attach(&self.root, &mount, at).map(|()| empties.push(mount))
             }
-            Content::Scratch => self.add_area(Area::new(at, in_memory(memory)?, None, false)),
+            Content::Scratch => self.scratch(at, memory),
         }
     }
 
@@ -115,17 +110,24 @@ impl View {
         if kind_of(&source)?.is_symlink() { Err(Errno::LOOP) } else { Ok(source) }
     }
 
-    fn grant(&mut self, at: &Path, grant: &Writable) -> Result<(), Errno> {
-        let mount = copy(self.source(&grant.source)?, WRITABLE)?;
-        self.add_area(Area::new(at, mount, Some(grant), !grant.guards.is_empty()))
+    fn grant(&mut self, at: &Path, grant: &Writable, is_mediated: bool) -> Result<(), Errno> {
+        let source = self.source(&grant.source)?;
+        let root = copy(&source, WRITABLE)?;
+        match is_mediated {
+            true => attach(&self.root, copy(&source, READ_ONLY)?, at),
+            false => attach(&self.root, &root, at),
+        }?;
+        let guards = Guards::new(&grant.guards);
+        let area = Area { root, at: at.to_owned(), guards, is_in_memory: false, is_mediated };
+        self.areas.insert(at.to_owned(), area);
+        Ok(())
     }
 
-    fn add_area(&mut self, area: Area) -> Result<(), Errno> {
-        attach(&self.root, &area.root, &area.at)?;
-        if area.is_covered {
-            attach(&self.root, copy(&area.root, READ_ONLY)?, &area.at)?;
-        }
-        self.areas.insert(area.at.clone(), area);
+    fn scratch(&mut self, at: &Path, size: Option<u64>) -> Result<(), Errno> {
+        let (root, guards) = (in_memory(size)?, Guards::default());
+        attach(&self.root, &root, at)?;
+        let area = Area { root, at: at.to_owned(), guards, is_in_memory: true, is_mediated: false };
+        self.areas.insert(at.to_owned(), area);
         Ok(())
     }
 
@@ -174,13 +176,18 @@ impl View {
         Ok(sys::restrict_mount(&self.root, READ_ONLY, false)?)
     }
 
+    /// A handle on the command's own mount, which may be given to it.
+    pub fn pin(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        pin(&self.root, path)
+    }
+
     pub fn area_of(&self, path: &Path) -> Option<&Area> {
         self.areas.get(self.mounts.holding(path)?.0)
     }
 
     /// Whether there are changes that only init can make.
     pub fn needs_init(&self) -> bool {
-        !self.awaited.is_empty() || self.areas.values().any(|area| area.is_covered)
+        !self.awaited.is_empty() || self.areas.values().any(|area| area.is_mediated)
     }
 
     /// Whether `path` is a write grant that does not exist yet, or a missing folder above one.
@@ -203,11 +210,8 @@ impl View {
             if let Some((folder, name)) = folder.zip(path.file_name()) {
                 ensure(folder, Path::new(name), kind_of(source)?)?;
             }
-            // The writable mount stays detached, or a thread could step onto it before it is covered.
-            let root = copy(self.source(path)?, WRITABLE)?;
-            attach(&self.root, copy(self.source(path)?, READ_ONLY)?, path)?;
-            let area = Area::new(path, root, Some(&grant), true);
-            self.areas.insert(path.to_owned(), area);
+            // Landlock's rules are fixed by now, so only init can write there.
+            self.grant(path, &grant, true)?;
         }
         made
     }
