@@ -173,6 +173,7 @@ impl Run<'_> {
             limits: job.options.limits,
             env: Vec::new(),
             files: Vec::new(),
+            public_files: Vec::new(),
             tcp: Vec::new(),
             udp: Vec::new(),
         };

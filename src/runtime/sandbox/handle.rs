@@ -44,9 +44,11 @@ impl Booting {
     /// Fills the sandbox and starts the command. A command that is refused is an error.
     pub async fn start(mut self, spec: Spec<'_>) -> Result<(Sandbox, Sockets), Error> {
         let made_up = system::made_up_files();
-        let made_up = made_up.iter().map(|(path, text)| (Path::new(path), text.as_str()));
-        let given = spec.files.iter().map(|(path, text)| (path.as_path(), text.expose()));
-        let files: BTreeMap<_, _> = made_up.chain(given).collect();
+        let made_up = made_up.iter().map(|(path, text)| (Path::new(path), text.as_bytes()));
+        let given =
+            spec.files.iter().map(|(path, text)| (path.as_path(), text.expose().as_bytes()));
+        let public = spec.public_files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..]));
+        let files: BTreeMap<_, _> = made_up.chain(public).chain(given).collect();
         let plan = Plan::new(&spec, files.keys().map(PathBuf::from).collect())?;
 
         let [init, own_dir] = self.ready()?;
@@ -72,7 +74,7 @@ impl Booting {
 }
 
 /// Writes straight into the sandbox's memory, so that nothing touches the host's disk.
-fn fill<'a>(own_dir: &Path, spec: &Spec, files: impl Iterator<Item = &'a str>) -> io::Result<()> {
+fn fill<'a>(own_dir: &Path, spec: &Spec, files: impl Iterator<Item = &'a [u8]>) -> io::Result<()> {
     let write = |path: &Path, bytes: &[u8], mode| {
         let path = own_dir.join(path);
         let create = || File::options().write(true).create_new(true).mode(mode).open(&path);
@@ -83,9 +85,7 @@ fn fill<'a>(own_dir: &Path, spec: &Spec, files: impl Iterator<Item = &'a str>) -
         let mode = if *executable { 0o755 } else { 0o644 };
         write(&Path::new("skill").join(path.as_str()), bytes, mode)?;
     }
-    files
-        .enumerate()
-        .try_for_each(|(index, text)| write(&staged_name(index), text.as_bytes(), 0o400))
+    files.enumerate().try_for_each(|(index, bytes)| write(&staged_name(index), bytes, 0o400))
 }
 
 /// So that the other end of a pipe notices when the command closes its own.

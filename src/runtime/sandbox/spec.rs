@@ -32,7 +32,9 @@ pub struct Spec<'a> {
     /// Read-only files in memory, by absolute path. Each takes the place of what is there; one
     /// that is new to a folder of the host's (a CA bundle of another distribution) is left out.
     pub files: Vec<(PathBuf, Secret)>,
-    /// Any address in 127.0.0.0/8 and any port but 0 can be bound.
+    /// The same, for what is neither secret nor text.
+    pub public_files: Vec<(PathBuf, Vec<u8>)>,
+    /// Any local address and any port but 0 can be bound.
     pub tcp: Vec<SocketAddr>,
     pub udp: Vec<SocketAddr>,
 }
