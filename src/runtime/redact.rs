@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ffi::OsString;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -12,42 +13,50 @@ const REDACTED: &str = "[redacted]";
 /// Shorter values, such as `true`, turn up in innocent text.
 const SHORTEST_VALUE: usize = 6;
 /// How the name of a variable, an option or a header ends when its value is a secret.
-const SECRET_NAME: &str =
-    "(?i:token|secret|pass(?:word|wd|phrase)?|key|credentials?|auth(?:orization)?|cookie)";
+const SECRET_NAMES: &str = "token|secret|pass|password|passwd|passphrase|key|credential|credentials|auth|authorization|cookie";
 
+/// Vault's and OpenBao's tokens, our keys, and those of well-known services.
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+    any_of(&[
+        r"(?:hv[sbr]\.|skk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[\w-]{10,}",
+        r"\b(?:[sbr]\.[0-9A-Za-z]{24}|(?:sk[-_]|AKIA|AIza|eyJ)[\w-]{16})[\w.-]*",
+    ])
+});
+
+/// Places in a command where a secret goes. The second group follows it, and the others lead it.
+static PLACES: LazyLock<Regex> = LazyLock::new(|| {
+    let (name, value) = (format!("(?i:{SECRET_NAMES})"), r#"[!#-%(-:<-~]+"#);
+    any_of(&[
+        r"(://)[!-.0-~]+(@)",
+        r"((?:^| )(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
+        &format!(r"((?:Bearer|Basic|(?:^| )--?[a-z-]*{name}) +){value}"),
+        &format!(r#"({name}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
+    ])
+});
+
+#[expect(clippy::expect_used, reason = "the patterns are constant, and the tests compile them")]
+fn any_of(patterns: &[&str]) -> Regex {
+    Regex::new(&format!("(?-u){}", patterns.join("|"))).expect("a valid pattern")
+}
+
+fn names_secret(word: &str) -> bool {
+    SECRET_NAMES.split('|').any(|name| word.ends_with(name))
+}
+
+#[derive(Default)]
 pub struct Redactor {
     /// Longest first, in case one holds another.
     values: Vec<Secret>,
-    /// A match is replaced, but for its groups: the second follows the secret, the others lead it.
-    shapes: Regex,
-    secret_option: Regex,
 }
 
 impl Redactor {
-    #[expect(clippy::expect_used, reason = "the patterns are constant, and the tests compile them")]
     pub fn new(environment: impl Iterator<Item = (OsString, OsString)>) -> Self {
-        let compile = |pattern: &str| Regex::new(pattern).expect("a valid pattern");
-        let value = r#"[!#-%(-:<-~]+"#;
-        let shapes = [
-            // Vault's and OpenBao's tokens, our keys, and those of well-known services.
-            r"(?:hv[sbr]\.|skk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[0-9A-Za-z_-]{10,}",
-            r"(?-u:\b)(?:[sbr]\.[0-9A-Za-z]{24}|(?:sk[-_]|AKIA|AIza|eyJ)[0-9A-Za-z_-]{16})[0-9A-Za-z_.-]*",
-            r"(://)[!-.0-~]+(@)",
-            r"((?:^| )(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
-            &format!(r"((?:Bearer|Basic|(?:^| )--?[a-z-]*{SECRET_NAME}) +){value}"),
-            &format!(r#"({SECRET_NAME}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
-        ];
-        let mut redactor = Self {
-            values: Vec::new(),
-            shapes: compile(&shapes.join("|")),
-            secret_option: compile(&format!("^--?[a-z-]*{SECRET_NAME}$")),
-        };
+        let mut redactor = Self::default();
         for (name, value) in environment {
-            let as_option = |word| redactor.secret_option.is_match(&format!("--{word}"));
             let name = name.to_string_lossy().to_ascii_lowercase();
             let value = value.to_string_lossy();
             // `SSH_AUTH_SOCK` and the like hold a path.
-            if name.rsplit('_').take(2).any(as_option) && !is_path(&value) {
+            if name.rsplit('_').take(2).any(names_secret) && !is_path(&value) {
                 redactor.learn(value.into_owned().into());
             }
         }
@@ -62,21 +71,26 @@ impl Redactor {
         }
     }
 
+    /// Takes out known values and whatever has the shape of a token.
     pub fn text(&self, text: &str) -> String {
         let known = |text: String, value: &Secret| text.replace(value.expose(), REDACTED);
         let text = self.values.iter().fold(text.to_owned(), known);
-        self.shapes.replace_all(&text, format!("$1$3$4$5{REDACTED}$2")).into_owned()
+        TOKENS.replace_all(&text, REDACTED).into_owned()
     }
 
+    /// Also takes out whatever stands where a secret would.
     pub fn command(&self, command: &[OsString]) -> Vec<String> {
         let arguments = command.iter().map(|argument| argument.to_string_lossy());
         let before = std::iter::once("".into()).chain(arguments.clone());
         let redact = |(before, argument): (Cow<str>, Cow<str>)| {
             let is_login = matches!(&*before, "-u" | "--user") && argument.contains(':');
-            if is_login || self.secret_option.is_match(&before) && !argument.starts_with("--") {
+            let is_secret_option = before.starts_with('-')
+                && !before.contains('=')
+                && names_secret(&before.to_ascii_lowercase());
+            if is_login || is_secret_option && !argument.starts_with("--") {
                 return REDACTED.to_owned();
             }
-            self.text(&argument)
+            PLACES.replace_all(&self.text(&argument), format!("$1$3$4$5{REDACTED}$2")).into_owned()
         };
         before.zip(arguments).map(redact).collect()
     }
