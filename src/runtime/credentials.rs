@@ -66,7 +66,7 @@ impl Credentials {
             let grants = manifest.credentials.vault.clone();
             Arc::new(Relay::new(grants, credential, term.ends(), vault.clone(), journal.clone()))
         });
-        let uses = manifest.credentials.uses().min(started.rules.max_uses);
+        let uses = manifest.limits(&started.rules).uses;
         let stand_ins = Arc::new(StandIns::new(uses, term.ends(), journal.clone()));
         let (bindings, journal) = (manifest.credentials.secrets.clone(), journal.clone());
         Self { relay, stand_ins, bindings, vault, journal, term: Mutex::new(term) }

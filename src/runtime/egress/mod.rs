@@ -8,6 +8,7 @@
 mod authority;
 mod dial;
 mod exchange;
+mod java;
 mod opened;
 mod proxy;
 mod reply;

@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ServerConfig};
 
 use super::authority::Authority;
-use super::verifier;
+use super::{java, verifier};
 use crate::manifest::HostName;
 use crate::runtime::sandbox::Spec;
 use crate::text::Invalid;
@@ -87,10 +87,12 @@ impl Trust {
     /// A tunnelled client checks the server for itself, so it gets the operator's roots too.
     pub fn equip(&self, spec: &mut Spec) {
         let added = self.authority.iter().map(Authority::certificate).chain(&self.operators);
-        let added: String = added.map(pem).collect();
+        let added: Vec<_> = added.collect();
         if added.is_empty() {
             return;
         }
+        spec.public_files.extend(java::store_with(&added));
+        let added: String = added.into_iter().map(pem).collect();
         let bundle = format!("{added}{}", self.system_roots());
         spec.files.extend(self.system_bundle.map(|path| (path.into(), bundle.clone().into())));
         for (path, text, names) in
