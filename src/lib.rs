@@ -3,6 +3,7 @@
 //! Modules depend only on those listed after them in `docs/architecture.md`.
 
 pub mod api;
+pub mod broker;
 pub mod cli;
 pub mod client;
 pub mod draft;
@@ -11,6 +12,8 @@ pub mod manifest;
 pub mod policy;
 pub mod runtime;
 pub mod secret;
+pub mod store;
 pub mod text;
 pub mod time;
 pub mod transport;
+pub mod vault;

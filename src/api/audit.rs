@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use strum::VariantArray;
 
 use crate::ledger::{
     CredentialId, CredentialState, FindingId, FindingKind, Label, PublicKey, Reason, Subject,
@@ -62,6 +63,17 @@ pub struct Finding {
     /// What the broker did about it.
     pub repair: Option<String>,
     pub found_at: Timestamp,
+}
+
+impl Finding {
+    pub fn new(kind: FindingKind, subject: Subject, detail: impl ToString) -> Self {
+        let (finding_id, found_at) = (FindingId::fresh(), Timestamp::now());
+        Self { finding_id, kind, subject, detail: detail.to_string(), repair: None, found_at }
+    }
+
+    pub fn repaired(self, repair: impl ToString) -> Self {
+        Self { repair: Some(repair.to_string()), ..self }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,6 +135,13 @@ pub struct Totals {
     pub refused: u64,
     #[serde(flatten)]
     pub states: BTreeMap<CredentialState, u64>,
+}
+
+impl Totals {
+    pub fn new(requests: u64, refused: u64, count: impl Fn(CredentialState) -> u64) -> Self {
+        let states = CredentialState::VARIANTS.iter().map(|&state| (state, count(state))).collect();
+        Self { requests, refused, states }
+    }
 }
 
 /// How much of one Vault node's audit log the ledger holds.

@@ -11,7 +11,7 @@ use super::{
     RunId,
 };
 use crate::manifest::{Digest, Manifest, ManifestHash, SkillId, VaultPath};
-use crate::policy::{ApprovalName, ApprovalState, Caller, Grant, KeyName, Prefix};
+use crate::policy::{Approval, ApprovalName, ApprovalState, Caller, Grant, KeyName, Prefix};
 use crate::time::Timestamp;
 
 /// One leaf of the log.
@@ -59,7 +59,13 @@ impl Actor {
 
 impl From<&Caller> for Actor {
     fn from(caller: &Caller) -> Self {
-        Self(caller.name.to_string())
+        Self::from(&caller.name)
+    }
+}
+
+impl From<&KeyName> for Actor {
+    fn from(name: &KeyName) -> Self {
+        Self(name.to_string())
     }
 }
 
@@ -83,6 +89,12 @@ impl Subject {
 
     pub fn version(skill_id: &SkillId, hash: &ManifestHash) -> Self {
         Self { manifest_hash: Some(hash.clone()), ..Self::skill(skill_id) }
+    }
+}
+
+impl Approval {
+    pub fn subject(&self) -> Subject {
+        Subject::version(&self.skill_id, &self.manifest_hash)
     }
 }
 
@@ -218,6 +230,12 @@ impl Event {
     pub fn kind(&self) -> &'static str {
         self.into()
     }
+
+    /// The state in which it leaves its credential, if it is an end.
+    pub fn ending(&self) -> Option<CredentialState> {
+        let state = self.kind().strip_prefix("credential_")?.parse::<CredentialState>().ok()?;
+        state.is_end().then_some(state)
+    }
 }
 
 #[derive(
@@ -249,6 +267,10 @@ pub enum CredentialState {
 }
 
 impl CredentialState {
+    pub fn is_end(self) -> bool {
+        !matches!(self, Self::Pending | Self::Active)
+    }
+
     /// The entry for reaching this state, unless it is not an end.
     pub fn reached(self, ending: Ending) -> Option<Event> {
         match self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tlog_tiles::{Hash, check_record, record_hash};
 
 use super::{
-    Actor, Checkpoint, CredentialId, Entry, Event, PublicKey, Reason, RevocationId, Tampering,
+    Actor, Checkpoint, CredentialId, Entry, Event, PublicKey, Reason, RevocationId, Subject, Tampering,
 };
 use crate::manifest::{Digest, ManifestHash, SkillId, VaultPath};
 use crate::policy::{ApprovalName, KeyName};
@@ -44,6 +44,13 @@ pub enum Origin {
     Recovered,
 }
 
+impl Revocation {
+    pub fn new(target: Target, reason: Reason, ordered_by: Actor, origin: Origin) -> Self {
+        let (revocation_id, ordered_at) = (RevocationId::fresh(), Timestamp::now());
+        Self { revocation_id, target, reason, ordered_by, ordered_at, origin }
+    }
+}
+
 impl Target {
     pub fn skill_id(&self) -> Option<&SkillId> {
         match self {
@@ -58,6 +65,22 @@ impl Target {
         match self {
             Self::Version { manifest_hash, .. } => Some(manifest_hash),
             _ => None,
+        }
+    }
+
+    pub fn credential_id(&self) -> Option<&CredentialId> {
+        match self {
+            Self::Credential { credential_id, .. } => Some(credential_id),
+            _ => None,
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            skill_id: self.skill_id().cloned(),
+            manifest_hash: self.manifest_hash().cloned(),
+            run_id: None,
+            credential_id: self.credential_id().cloned(),
         }
     }
 
@@ -167,6 +190,12 @@ pub enum Evidence {
     },
 }
 
+impl Evidence {
+    pub fn of(confirmed: bool) -> Self {
+        if confirmed { Self::Confirmed } else { Self::Pending }
+    }
+}
+
 impl Receipt {
     pub fn new(revocation: Revocation) -> Self {
         Self {
@@ -181,12 +210,27 @@ impl Receipt {
         }
     }
 
-    /// Replaces what the receipt says of these items, and keeps the items in order.
+    /// Adds evidence, and keeps the items in order. Replicas work on one receipt at once, so
+    /// `Pending` from a slower one never replaces what another has settled.
     pub fn update(&mut self, items: impl IntoIterator<Item = Item>) {
-        let all = std::mem::take(&mut self.items).into_iter().chain(items);
-        let by_name: BTreeMap<_, _> =
-            all.map(|item| ((item.kind, item.name.clone()), item)).collect();
+        let mut by_name = BTreeMap::new();
+        for item in std::mem::take(&mut self.items).into_iter().chain(items) {
+            let known = by_name.entry((item.kind, item.name.clone())).or_insert_with(|| item.clone());
+            if item.evidence != Evidence::Pending || known.evidence == Evidence::Pending {
+                *known = item;
+            }
+        }
         self.items = by_name.into_values().collect();
+    }
+
+    pub fn reach(&mut self, state: RevocationState) {
+        self.state = self.state.max(state);
+        if self.state >= RevocationState::Cut {
+            self.cut_at.get_or_insert_with(Timestamp::now);
+        }
+        if self.state == RevocationState::Complete {
+            self.completed_at.get_or_insert_with(Timestamp::now);
+        }
     }
 
     pub fn names(&self, kind: ItemKind) -> impl Iterator<Item = &str> {

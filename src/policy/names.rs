@@ -26,17 +26,17 @@ impl Prefix {
         format!("skillkey-{self}-{what}")
     }
 
-    /// The approval that a policy or role belongs to, if it is one of this broker's.
-    pub fn owner_of(&self, object: &str) -> Option<ApprovalName> {
-        let without_number = || {
-            let (name, number) = object.rsplit_once('_')?;
-            number.parse::<u32>().ok().and(name.parse().ok())
-        };
-        object
-            .parse()
-            .ok()
-            .or_else(without_number)
-            .filter(|name: &ApprovalName| name.prefix == *self)
+    /// The approval that a token role is named for, if it is one of this broker's.
+    pub fn role(&self, role: &str) -> Option<ApprovalName> {
+        role.parse().ok().filter(|name: &ApprovalName| name.prefix == *self)
+    }
+
+    /// The approval that a policy belongs to, if it is one of this broker's.
+    pub fn owner_of(&self, policy: &str) -> Option<ApprovalName> {
+        self.role(policy).or_else(|| {
+            let (name, number) = policy.rsplit_once('_')?;
+            number.parse::<u32>().ok().and(self.role(name))
+        })
     }
 }
 

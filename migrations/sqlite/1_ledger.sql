@@ -1,0 +1,18 @@
+-- `body` is the exact text that was hashed; the columns before it repeat parts of it, for filters.
+-- `hashes` are the Merkle hashes that the entry completed, its own leaf's first.
+CREATE TABLE ledger (
+    seq           INTEGER PRIMARY KEY,
+    at            BIGINT NOT NULL,
+    kind          TEXT NOT NULL,
+    actor         TEXT NOT NULL,
+    skill_id      TEXT,
+    credential_id TEXT,
+    body          TEXT NOT NULL,
+    hashes        TEXT NOT NULL
+);
+
+CREATE TRIGGER ledger_is_never_changed BEFORE UPDATE ON ledger
+BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;
+
+CREATE TRIGGER ledger_is_never_shortened BEFORE DELETE ON ledger
+BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END;

@@ -1,0 +1,161 @@
+//! Putting what audit lines say into the ledger. To read a line again changes nothing.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::attribute::{Batch, Fact};
+use super::record_gap;
+use crate::api::{Finding, Ingested, NodeCoverage};
+use crate::broker::{Broker, Result};
+use crate::ledger::{
+    Actor, CredentialState, Ending, Event, FindingKind, Label, Source, Subject, VaultCall,
+};
+use crate::store::{Credential, Lease, Tx};
+use crate::time::Timestamp;
+use crate::vault::audit::Deed;
+
+/// Vault's clock and ours may differ by this much before a use seems to come after an end.
+const CLOCK_SLACK: Duration = Duration::from_secs(2);
+const FACTS_PER_TURN: usize = 100;
+
+impl Broker {
+    /// The bookmark and the coverage move last, so a crash on the way only means reading again.
+    pub(super) async fn record_lines(
+        &self,
+        actor: Actor,
+        node: &Label,
+        batch: Batch,
+        bookmark: Option<String>,
+    ) -> Result<Ingested> {
+        let Batch { lines, unreadable, span, marks, aliases, facts, drift } = batch;
+        let mut ingested = Ingested { lines, unreadable, ..Ingested::default() };
+        for (name, drift) in drift {
+            self.cut_for_drift(&name, vec![drift]).await?;
+        }
+        let mut tx = self.store.begin().await?;
+        tx.add_aliases(aliases).await?;
+        for (n, (request_id, time, fact)) in facts.into_iter().enumerate() {
+            if n % FACTS_PER_TURN == FACTS_PER_TURN - 1 {
+                tx.commit().await?;
+                tx = self.store.begin().await?;
+            }
+            let source = Source { node: node.clone(), request_id: request_id.to_string(), time };
+            match (Line { tx: &mut tx, actor: &actor, request_id, source }).record(fact).await? {
+                Some(true) => ingested.recorded += 1,
+                Some(false) => ingested.duplicates += 1,
+                None => {}
+            }
+        }
+        for sent_at in &marks {
+            tx.note_mark(*sent_at, true).await?;
+        }
+        let (first_entry_at, last_entry_at) = span.unwrap_or((Timestamp::now(), Timestamp::now()));
+        if unreadable > 0 {
+            let cause = format!("{unreadable} lines are not audit lines in JSON");
+            record_gap(&mut tx, node, first_entry_at, last_entry_at, &cause).await?;
+        }
+        if lines > 0 {
+            let complete_until = marks.into_iter().max();
+            tx.extend_coverage(&NodeCoverage { node: node.clone(), first_entry_at, last_entry_at, complete_until }).await?;
+            self.has_log.store(true, Ordering::Relaxed);
+        }
+        if let Some(bookmark) = bookmark {
+            tx.move_bookmark(node, &bookmark).await?;
+        }
+        tx.commit().await.map(|()| ingested)
+    }
+}
+
+struct Line<'a> {
+    tx: &'a mut Tx,
+    actor: &'a Actor,
+    request_id: Label,
+    source: Source,
+}
+
+impl Line<'_> {
+    /// For a call by one of our tokens, returns whether it was new.
+    async fn record(mut self, fact: Fact) -> Result<Option<bool>> {
+        match fact {
+            Fact::Token(_, Deed::Preflight) => {}
+            Fact::Token(id, deed) => {
+                if let Some(credential) = self.tx.credential(&id).await? {
+                    return self.deed(&credential, deed).await;
+                }
+            }
+            Fact::MintedByOther { approval, by } => {
+                let detail = format!("{by} minted a token through role {approval} at {}, without the broker", self.source.time);
+                let finding = Finding::new(FindingKind::UnknownToken, Subject::skill(approval.skill_id()), detail);
+                self.tx.raise(&self.request_id, finding).await?;
+            }
+            Fact::RoleRevoked { approval, by } => {
+                let cause = format!("{by} revoked all tokens of its role in Vault");
+                for credential in self.tx.credentials_alive_at(&approval, self.source.time - CLOCK_SLACK).await? {
+                    self.end(&credential, CredentialState::Revoked, Ending::because(&cause)).await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn deed(&mut self, credential: &Credential, deed: Deed) -> Result<Option<bool>> {
+        match deed {
+            Deed::Preflight => {}
+            Deed::Call { path, operation, allowed, uses_left } => {
+                let is_new = self.tx.count_request(&self.request_id).await?;
+                if is_new {
+                    let call = VaultCall { path, operation, allowed, source: self.source.clone() };
+                    self.call(credential, call, uses_left).await?;
+                }
+                return Ok(Some(is_new));
+            }
+            Deed::Leased { path, lease_id, valid_until } => {
+                let lease_key = lease_id.clone().unwrap_or_else(|| self.request_id.clone());
+                let lease = Lease { lease_key, path, lease_id, valid_until, gone_at: None };
+                self.tx.add_lease(self.actor.clone(), credential, lease).await?;
+            }
+            Deed::RevokedItself => {
+                self.end(credential, CredentialState::Released, Ending::because("its token revoked itself")).await?;
+            }
+            Deed::RevokedBy(by) => {
+                let ending = Ending::because(format!("{by} revoked its token in Vault"));
+                self.end(credential, CredentialState::Revoked, ending).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    async fn call(&mut self, credential: &Credential, call: VaultCall, uses_left: Option<u32>) -> Result<()> {
+        let is_late = credential.dead_at.is_some_and(|dead_at| dead_at + CLOCK_SLACK < self.source.time);
+        if is_late && call.allowed {
+            let detail = format!("it was {}, yet Vault let it {} {} at {}", credential.state, call.operation, call.path, call.source.time);
+            let finding = Finding::new(FindingKind::UseAfterRevocation, credential.subject(), detail);
+            self.tx.raise(&credential.credential_id, finding).await?;
+        }
+        let event = match uses_left {
+            Some(_) if is_late => Event::AttemptAfterEnd(call),
+            Some(_) if call.path.starts_with("auth/token/renew") => Event::RenewalAttempted(call),
+            Some(_) => Event::CredentialUsed(call),
+            None => Event::AttemptAfterEnd(call),
+        };
+        self.tx.record(self.actor.clone(), credential.subject(), event);
+        let Some(uses_left) = uses_left else { return Ok(()) };
+        let counted = if uses_left == 0 { 0 } else { credential.num_uses.saturating_sub(uses_left - 1) };
+        self.tx.see_use(&credential.credential_id, counted).await?;
+        if uses_left == 1 {
+            self.end(credential, CredentialState::Exhausted, Ending::inferred("that was its last use")).await?;
+        }
+        Ok(())
+    }
+
+    /// The log's word replaces what was only inferred from a clock or from a token's absence.
+    async fn end(&mut self, credential: &Credential, state: CredentialState, ending: Ending) -> Result<()> {
+        use CredentialState::{Active, EndedUnknown, Expired};
+        let time = self.source.time;
+        if matches!(credential.state, Active | EndedUnknown | Expired) && time < credential.expires_at {
+            let ending = Ending { source: Some(self.source.clone()), ..ending };
+            self.tx.end_credential(self.actor.clone(), credential, state, ending, Some(time)).await?;
+        }
+        Ok(())
+    }
+}

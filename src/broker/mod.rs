@@ -1,0 +1,152 @@
+//! The use cases. Each makes its intent durable, then acts on Vault, then records the outcome;
+//! whatever a crash leaves between those steps, the [`worker`] finishes.
+
+mod admit;
+mod audit;
+mod issue;
+mod keys;
+mod ledger;
+mod reconcile;
+mod registry;
+mod release;
+mod revoke;
+mod runs;
+mod worker;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Notify, OnceCell, Semaphore, watch};
+
+use crate::api::{Code, Problem};
+use crate::ledger::{Accessor, Label, RunId, SigningKey};
+use crate::manifest::Rules;
+use crate::policy::Prefix;
+use crate::store::Store;
+use crate::vault::Vault;
+
+pub use audit::MAX_LINE_BYTES;
+pub use keys::ensure_admin;
+pub use ledger::open_ledger;
+pub use reconcile::Replay;
+pub use revoke::revoke_directly;
+
+type Result<T> = std::result::Result<T, Problem>;
+
+/// Issuances in flight, past which callers are told to come back.
+const MAX_ISSUING: usize = 1024;
+
+pub struct Settings {
+    pub prefix: Prefix,
+    pub rules: Rules,
+    pub timing: Timing,
+    pub followed_log: Option<FollowedLog>,
+    /// Only `dev` sets it.
+    pub allow_self_review: bool,
+    /// The broker's own files, which no run may see.
+    pub private_paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timing {
+    /// How often Vault is searched for revocations made without us, and for names that are back.
+    #[serde(with = "humantime_serde")]
+    pub patrol_every: Duration,
+    #[serde(with = "humantime_serde")]
+    pub reconcile_every: Duration,
+    /// How late an audit line may be before it counts as lost.
+    #[serde(with = "humantime_serde")]
+    pub audit_lag: Duration,
+    /// How long work may take before it is a finding.
+    #[serde(with = "humantime_serde")]
+    pub unfinished_after: Duration,
+    /// How long a run goes on without the broker.
+    #[serde(with = "humantime_serde")]
+    pub run_grace: Duration,
+    /// The ceiling on `run --for`.
+    #[serde(with = "humantime_serde")]
+    pub max_run: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            patrol_every: Duration::from_secs(5),
+            reconcile_every: Duration::from_mins(1),
+            audit_lag: Duration::from_mins(2),
+            unfinished_after: Duration::from_mins(2),
+            run_grace: Duration::from_secs(30),
+            max_run: Duration::from_hours(8),
+        }
+    }
+}
+
+/// A Vault node's audit file that this replica can read.
+pub struct FollowedLog {
+    pub file: PathBuf,
+    pub node: Label,
+}
+
+pub struct Broker {
+    store: Store,
+    vault: Vault,
+    key: SigningKey,
+    settings: Settings,
+    issuing: Semaphore,
+    /// Set once Vault's notes have been read: until then the database may lack a revocation.
+    caught_up: OnceCell<()>,
+    revocations_await: Notify,
+    /// Why each run that is still going must stop, for the supervisors who are waiting to hear.
+    stop_orders: watch::Sender<HashMap<RunId, String>>,
+    /// Tokens that are not ours, so that each is looked up once. Its lock lets one census run at a time.
+    foreign_tokens: Mutex<HashSet<Accessor>>,
+    following: Mutex<()>,
+    /// Some replica has read an audit line, so tokens should be made known to the log.
+    has_log: AtomicBool,
+}
+
+impl Broker {
+    /// Starts the worker too.
+    pub async fn start(store: Store, vault: Vault, key: SigningKey, settings: Settings) -> Result<Arc<Self>> {
+        if !ledger::is_open(&mut store.read(), &key, &settings.prefix).await? {
+            return Err(Code::Conflict.because(
+                "the database holds no ledger: restore it from a backup, or run `skillkey setup`",
+            ));
+        }
+        let broker = Arc::new(Self {
+            has_log: settings.followed_log.is_some().into(),
+            store,
+            vault,
+            key,
+            settings,
+            issuing: Semaphore::new(MAX_ISSUING),
+            caught_up: OnceCell::new(),
+            revocations_await: Notify::new(),
+            stop_orders: watch::Sender::default(),
+            foreign_tokens: Mutex::default(),
+            following: Mutex::default(),
+        });
+        worker::start(&broker);
+        Ok(broker)
+    }
+
+    /// Whether the database and Vault both answer.
+    pub async fn ready(&self) -> Result<()> {
+        self.store.read().entry(0).await?;
+        self.vault.whoami().await?;
+        Ok(())
+    }
+
+    fn rules(&self) -> &Rules {
+        &self.settings.rules
+    }
+}
+
+fn not_found(what: impl std::fmt::Display) -> Problem {
+    Code::NotFound.because(format_args!("there is no {what}"))
+}

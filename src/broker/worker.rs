@@ -1,0 +1,83 @@
+//! What the broker does of its own accord. Every replica does all of it: each job reads what is
+//! unfinished from the database and is safe to repeat, so recovery from a crash is the usual path.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Broker, Result, Timing};
+
+/// Bounds how long a revocation through another replica takes to reach a supervisor.
+const ORDER_POLL: Duration = Duration::from_millis(100);
+const LOG_POLL: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_secs(1);
+
+/// The jobs run apart, so that a slow one delays no other.
+pub(super) fn start(broker: &Arc<Broker>) {
+    let Timing { patrol_every, reconcile_every, .. } = broker.settings.timing;
+    macro_rules! repeat {
+        ($name:literal, |$broker:ident| $job:expr, $pause:expr) => {{
+            let $broker = broker.clone();
+            tokio::spawn(async move {
+                let mut health = Health { job: $name, last_failure: None };
+                loop {
+                    health.note($job.await);
+                    $pause.await;
+                }
+            });
+        }};
+    }
+    repeat!("stop orders", |broker| broker.pass_on_stop_orders(), sleep(ORDER_POLL));
+    repeat!("revocations", |broker| broker.advance_revocations(), broker.revocation_or_tick());
+    repeat!("audit log", |broker| broker.read_log(), sleep(LOG_POLL));
+    repeat!("expiry", |broker| broker.end_what_has_lapsed(), sleep(TICK));
+    repeat!("clean-up", |broker| broker.clean_up(), sleep(TICK));
+    repeat!("patrol", |broker| broker.patrol(), sleep(patrol_every));
+    repeat!("reconciliation", |broker| async { broker.compare(false).await.map(drop) }, sleep(reconcile_every));
+}
+
+impl Broker {
+    async fn revocation_or_tick(&self) {
+        let _ = tokio::time::timeout(TICK, self.revocations_await.notified()).await;
+    }
+
+    async fn end_what_has_lapsed(&self) -> Result<()> {
+        // The log may know of an earlier end.
+        self.read_log_if_idle().await;
+        self.end_lapsed_credentials().await?;
+        self.end_lapsed_approvals().await?;
+        self.end_lost_runs().await
+    }
+
+    async fn clean_up(&self) -> Result<()> {
+        let settled = self.settle_leftovers().await;
+        let cleared = self.clear_spent_approvals().await;
+        settled.and(cleared).and(self.follow_leases().await)
+    }
+
+    async fn patrol(&self) -> Result<()> {
+        let adopted = self.adopt_notes().await;
+        adopted.and(self.erase_revenants().await)
+    }
+}
+
+/// Logs when a job starts and stops failing, not at each attempt.
+struct Health {
+    job: &'static str,
+    last_failure: Option<String>,
+}
+
+impl Health {
+    fn note(&mut self, outcome: Result<()>) {
+        let Self { job, last_failure } = self;
+        match &outcome {
+            Err(problem) if last_failure.as_ref() != Some(&problem.code) => {
+                tracing::warn!(job, code = problem.code, detail = ?problem.detail, "failing; will retry");
+            }
+            Ok(()) if last_failure.is_some() => tracing::info!(job, "working again"),
+            _ => {}
+        }
+        *last_failure = outcome.err().map(|problem| problem.code);
+    }
+}

@@ -1,0 +1,310 @@
+//! Credentials. One has *ended* once we decide or learn so, and is *dead* once its token is known
+//! to be gone. Until then it is open, and the broker goes on working at it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::sql::{Conditions, Json, named_row, params};
+use super::{Db, Result, Tx};
+use crate::api::{CredentialFilter, CredentialView, Totals};
+use crate::ledger::{
+    Accessor, Actor, CredentialId, CredentialState, Ending, Event, Label, RunId, Subject, Target,
+};
+use crate::manifest::{ManifestHash, SkillId, VaultPath};
+use crate::policy::{ApprovalName, KeyName};
+use crate::time::Timestamp;
+
+/// How many rows one turn at the shared transaction changes.
+const CHUNK: u32 = 500;
+
+/// A revocation and an expiry end a credential at once, and its row only a little later.
+const CURRENT: &str = "(
+    SELECT c.*, CASE WHEN c.state <> 'active' THEN c.state
+                     WHEN a.retired_at < c.expires_at THEN 'revoked'
+                     WHEN c.expires_at <= $1 THEN 'expired'
+                     ELSE 'active' END AS current_state
+    FROM credentials c JOIN approvals a ON a.name = c.approval) AS c";
+
+#[derive(Clone)]
+pub struct Credential {
+    pub credential_id: CredentialId,
+    pub approval: ApprovalName,
+    pub manifest_hash: ManifestHash,
+    pub state: CredentialState,
+    pub accessor: Option<Accessor>,
+    pub caller: KeyName,
+    /// It reads a run's `secrets`, and stays outside the sandbox.
+    pub for_supervisor: bool,
+    pub instance_id: Option<Label>,
+    pub run_id: Option<RunId>,
+    pub idempotency_key: Option<Label>,
+    pub scope: BTreeSet<VaultPath>,
+    pub num_uses: u32,
+    pub uses_seen: u32,
+    pub uses_counted: u32,
+    pub requested_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub dead_at: Option<Timestamp>,
+}
+
+named_row!(Credential {
+    credential_id, approval, manifest_hash, state, accessor, caller, for_supervisor, instance_id,
+    run_id, idempotency_key, num_uses, uses_seen, uses_counted, requested_at, expires_at, ended_at,
+    dead_at,
+} json { scope });
+
+impl Credential {
+    pub fn subject(&self) -> Subject {
+        Subject {
+            run_id: self.run_id.clone(),
+            credential_id: Some(self.credential_id.clone()),
+            ..Subject::version(self.approval.skill_id(), &self.manifest_hash)
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.is_end()
+    }
+}
+
+impl super::sql::FromRow for CredentialView {
+    fn from_row(row: &super::sql::Row) -> Result<Self> {
+        let (credential, state): (_, CredentialState) = (Credential::from_row(row)?, row.get("current_state")?);
+        Ok(Self {
+            credential_id: credential.credential_id,
+            skill_id: credential.approval.skill_id().clone(),
+            manifest_hash: credential.manifest_hash,
+            policy_revision: credential.approval.revision().into(),
+            state,
+            cleanup_pending: credential.dead_at.is_none()
+                && state.is_end()
+                && state != CredentialState::Expired,
+            accessor: credential.accessor,
+            caller: credential.caller,
+            instance_id: credential.instance_id,
+            run_id: credential.run_id,
+            scope: credential.scope,
+            num_uses: credential.num_uses,
+            uses_seen: credential.uses_seen,
+            requested_at: credential.requested_at,
+            expires_at: credential.expires_at,
+            ended_at: credential.ended_at,
+        })
+    }
+}
+
+/// Paths that some token of a version reached, and in whose hands.
+pub struct Holding {
+    pub skill_id: SkillId,
+    pub manifest_hash: ManifestHash,
+    pub caller: KeyName,
+    pub for_supervisor: bool,
+    pub scope: BTreeSet<VaultPath>,
+    pub since: Timestamp,
+}
+
+named_row!(Holding { skill_id, manifest_hash, caller, for_supervisor, since } json { scope });
+
+/// The credentials that a revocation is aimed at.
+pub(super) fn within(target: &Target, conditions: Conditions) -> Conditions {
+    conditions
+        .and("skill_id =", target.skill_id())
+        .and("manifest_hash =", target.manifest_hash())
+        .and("c.credential_id =", target.credential_id())
+}
+
+fn as_of_now() -> Conditions {
+    Conditions::given(params![Timestamp::now()])
+}
+
+impl Db {
+    pub async fn credential(&mut self, id: &CredentialId) -> Result<Option<Credential>> {
+        self.first("SELECT * FROM credentials WHERE credential_id = $1", params![id]).await
+    }
+
+    pub async fn credential_with(&mut self, accessor: &Accessor) -> Result<Option<Credential>> {
+        self.first("SELECT * FROM credentials WHERE accessor = $1", params![accessor]).await
+    }
+
+    pub async fn credential_view(&mut self, id: &CredentialId) -> Result<Option<CredentialView>> {
+        let sql = format!("SELECT * FROM {CURRENT} WHERE credential_id = $2");
+        self.first(&sql, params![Timestamp::now(), id]).await
+    }
+
+    /// Newest first.
+    pub async fn credential_views(
+        &mut self,
+        filter: &CredentialFilter,
+        caller: Option<&KeyName>,
+        limit: u32,
+    ) -> Result<Vec<CredentialView>> {
+        let only = as_of_now()
+            .and("skill_id =", filter.skill_id.as_ref())
+            .and("current_state =", filter.state)
+            .and("credential_id <", filter.before.as_ref())
+            .and("caller =", caller);
+        let open = if filter.state == Some(CredentialState::Active) { "dead_at IS NULL" } else { "TRUE" };
+        let sql = format!(
+            "SELECT * FROM {CURRENT} WHERE {} AND {open} ORDER BY credential_id DESC LIMIT {limit}",
+            only.sql()
+        );
+        self.all(&sql, only.params).await
+    }
+
+    /// For each skill that has any.
+    pub async fn live_credentials(&mut self, target: &Target) -> Result<HashMap<SkillId, u64>> {
+        let only = within(target, as_of_now());
+        let sql = format!(
+            "SELECT skill_id, count(*) FROM {CURRENT}
+             WHERE dead_at IS NULL AND current_state = 'active' AND {} GROUP BY skill_id",
+            only.sql()
+        );
+        Ok(self.all(&sql, only.params).await?.into_iter().collect())
+    }
+
+    /// The requests are counted in the ledger and the states in the table, by one query, so their
+    /// sums agree unless one of them has lost something.
+    pub async fn totals(&mut self) -> Result<Totals> {
+        let sql = format!(
+            "SELECT current_state, count(*) FROM {CURRENT} GROUP BY current_state
+             UNION ALL SELECT kind, count(*) FROM ledger
+             WHERE kind IN ('credential_requested', 'credential_refused') GROUP BY kind"
+        );
+        let rows = self.all(&sql, params![Timestamp::now()]).await?;
+        let counts: BTreeMap<String, u64> = rows.into_iter().collect();
+        let count = |name: &str| counts.get(name).copied().unwrap_or(0);
+        let refused = count("credential_refused");
+        Ok(Totals::new(count("credential_requested") + refused, refused, |state| count(&state.to_string())))
+    }
+
+    pub async fn earlier_attempts(&mut self, caller: &KeyName, key: &Label) -> Result<Vec<Credential>> {
+        let sql = "SELECT * FROM credentials WHERE caller = $1 AND idempotency_key = $2 AND dead_at IS NULL";
+        self.all(sql, params![caller, key]).await
+    }
+
+    pub async fn open_credentials_of_run(&mut self, run: &RunId) -> Result<Vec<Credential>> {
+        self.all("SELECT * FROM credentials WHERE run_id = $1 AND dead_at IS NULL", params![run]).await
+    }
+
+    pub async fn open_credentials_of(&mut self, approval: &ApprovalName) -> Result<Vec<Credential>> {
+        let sql = format!("SELECT * FROM credentials WHERE approval = $1 AND dead_at IS NULL LIMIT {CHUNK}");
+        self.all(&sql, params![approval]).await
+    }
+
+    /// Those whose tokens had been issued by then, and have no known end.
+    pub async fn credentials_alive_at(&mut self, approval: &ApprovalName, time: Timestamp) -> Result<Vec<Credential>> {
+        let sql = "SELECT * FROM credentials WHERE skill_id = $1 AND approval = $2 AND requested_at < $3
+                   AND state IN ('active', 'ended_unknown')";
+        self.all(sql, params![approval.skill_id(), approval, time]).await
+    }
+
+    pub async fn is_minting(&mut self, approval: &ApprovalName) -> Result<bool> {
+        let sql = "SELECT count(*) FROM credentials WHERE state = 'pending' AND dead_at IS NULL AND approval = $1";
+        Ok(self.count(sql, params![approval]).await? > 0)
+    }
+
+    /// The accessor of each open credential, with how many uses its token was given.
+    pub async fn open_accessors(&mut self) -> Result<HashMap<Accessor, u32>> {
+        let sql = "SELECT accessor, num_uses FROM credentials WHERE dead_at IS NULL AND accessor IS NOT NULL";
+        Ok(self.all(sql, params![]).await?.into_iter().collect())
+    }
+
+    /// Active ones past their time, and pending ones that were requested before `stalled`.
+    pub async fn lapsed_credentials(&mut self, stalled: Timestamp) -> Result<Vec<Credential>> {
+        let sql = format!(
+            "SELECT * FROM credentials WHERE dead_at IS NULL AND state = 'active' AND expires_at <= $1
+             UNION ALL
+             SELECT * FROM credentials WHERE dead_at IS NULL AND state = 'pending' AND requested_at < $2
+             LIMIT {CHUNK}"
+        );
+        self.all(&sql, params![Timestamp::now(), stalled]).await
+    }
+
+    /// Those that ended before `before`, and whose tokens may still live.
+    pub async fn unsettled_credentials(&mut self, before: Timestamp) -> Result<Vec<Credential>> {
+        let sql = format!(
+            "SELECT * FROM credentials
+             WHERE dead_at IS NULL AND state IN ('released', 'revoked', 'failed') AND ended_at < $1
+             ORDER BY ended_at LIMIT {CHUNK}"
+        );
+        self.all(&sql, params![before]).await
+    }
+
+    pub async fn holdings(&mut self, target: &Target, until: Timestamp) -> Result<Vec<Holding>> {
+        let only = within(target, Conditions::default()).and("requested_at <=", Some(until));
+        let sql = format!(
+            "SELECT skill_id, manifest_hash, caller, for_supervisor, scope, min(requested_at) AS since
+             FROM credentials c WHERE accessor IS NOT NULL AND state <> 'failed' AND {}
+             GROUP BY skill_id, manifest_hash, caller, for_supervisor, scope",
+            only.sql()
+        );
+        self.all(&sql, only.params).await
+    }
+}
+
+impl Tx {
+    pub async fn add_credential(&mut self, new: &Credential) -> Result<()> {
+        let sql = "INSERT INTO credentials (credential_id, approval, skill_id, manifest_hash, state,
+                       caller, for_supervisor, instance_id, run_id, idempotency_key, scope, num_uses,
+                       requested_at, expires_at)
+                   VALUES ($1, $2, $3, $4, 'pending', $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        let values = params![
+            new.credential_id, new.approval, new.approval.skill_id(), new.manifest_hash, new.caller,
+            new.for_supervisor, new.instance_id, new.run_id, new.idempotency_key, Json(&new.scope),
+            new.num_uses, new.requested_at, new.expires_at
+        ];
+        self.write(sql, values).await.map(drop)
+    }
+
+    /// Returns false if the credential or its approval was withdrawn since the request.
+    pub async fn activate_credential(
+        &mut self,
+        id: &CredentialId,
+        accessor: &Accessor,
+        expires_at: Timestamp,
+    ) -> Result<bool> {
+        let sql = "UPDATE credentials SET state = 'active', accessor = $2, expires_at = $3
+                   WHERE credential_id = $1 AND state = 'pending' AND EXISTS (
+                       SELECT 1 FROM approvals WHERE name = credentials.approval AND retired_at IS NULL)";
+        self.write(sql, params![id, accessor, expires_at]).await
+    }
+
+    /// Notes the token that a mint left behind although nobody got it, so that it is revoked.
+    pub async fn attach_token(&mut self, id: &CredentialId, accessor: &Accessor) -> Result<bool> {
+        let sql = "UPDATE credentials SET accessor = $2, dead_at = NULL
+                   WHERE credential_id = $1 AND accessor IS NULL AND state <> 'pending'";
+        self.write(sql, params![id, accessor]).await
+    }
+
+    /// Moves it from the state in which it was read. Returns false if it has left that state.
+    pub async fn end_credential(
+        &mut self,
+        actor: impl Into<Actor>,
+        credential: &Credential,
+        state: CredentialState,
+        ending: Ending,
+        dead_at: Option<Timestamp>,
+    ) -> Result<bool> {
+        let sql = "UPDATE credentials SET state = $3, ended_at = $4, dead_at = coalesce($5, dead_at)
+                   WHERE credential_id = $1 AND state = $2";
+        let ended_at = dead_at.unwrap_or_else(Timestamp::now);
+        let values = params![credential.credential_id, credential.state, state, ended_at, dead_at];
+        let ended = self.write(sql, values).await?;
+        if let Some(event) = state.reached(ending).filter(|_| ended) {
+            self.record(actor, credential.subject(), event);
+        }
+        Ok(ended)
+    }
+
+    /// Records that an ended credential has no token. `accessor` is the one that was checked, so
+    /// that this does nothing if a token has turned up since.
+    pub async fn bury(&mut self, credential: &Credential, was_live: bool) -> Result<()> {
+        let sql = "UPDATE credentials SET dead_at = $2
+                   WHERE credential_id = $1 AND dead_at IS NULL AND coalesce(accessor, '') = $3";
+        let accessor = credential.accessor.as_ref().map_or("", Accessor::as_str);
+        if self.write(sql, params![credential.credential_id, Timestamp::now(), accessor]).await? {
+            self.record(Actor::broker(), credential.subject(), Event::TokenGone { was_live });
+        }
+        Ok(())
+    }
+}

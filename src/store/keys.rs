@@ -1,0 +1,30 @@
+//! API keys, of which only the digests are kept.
+
+use super::sql::{Json, params};
+use super::{Db, Result, Tx};
+use crate::manifest::Digest;
+use crate::policy::{Caller, KeyName};
+
+impl Db {
+    pub async fn key_holder(&mut self, digest: &Digest) -> Result<Option<Caller>> {
+        let caller = self.value("SELECT caller FROM api_keys WHERE digest = $1", params![digest]);
+        Ok(caller.await?.map(|Json(caller)| caller))
+    }
+
+    pub async fn keys(&mut self) -> Result<Vec<Caller>> {
+        let keys = self.column("SELECT caller FROM api_keys ORDER BY name", params![]).await?;
+        Ok(keys.into_iter().map(|Json(caller)| caller).collect())
+    }
+}
+
+impl Tx {
+    /// Returns false if the name is taken.
+    pub async fn add_key(&mut self, key: &Caller, digest: &Digest) -> Result<bool> {
+        let sql = "INSERT INTO api_keys VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        self.write(sql, params![key.name, digest, Json(key)]).await
+    }
+
+    pub async fn remove_key(&mut self, name: &KeyName) -> Result<bool> {
+        self.write("DELETE FROM api_keys WHERE name = $1", params![name]).await
+    }
+}

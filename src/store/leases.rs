@@ -1,0 +1,60 @@
+//! The dynamic secrets and certificates that credentials obtained.
+
+use super::credentials::within;
+use super::sql::{Conditions, named_row, params};
+use super::{Credential, Db, Result, Tx};
+use crate::ledger::{Actor, Event, Label, Target};
+use crate::time::Timestamp;
+
+pub struct Lease {
+    pub lease_key: Label,
+    pub path: String,
+    /// A certificate has none.
+    pub lease_id: Option<Label>,
+    pub valid_until: Option<Timestamp>,
+    pub gone_at: Option<Timestamp>,
+}
+
+named_row!(Lease { lease_key, path, lease_id, valid_until, gone_at });
+
+const LEASES: &str = "leases l JOIN credentials c ON c.credential_id = l.credential_id";
+
+impl Db {
+    /// Leases that Vault should be ending, since their tokens are dead.
+    pub async fn orphaned_leases(&mut self) -> Result<Vec<Label>> {
+        let sql = format!(
+            "SELECT lease_id FROM {LEASES}
+             WHERE gone_at IS NULL AND lease_id IS NOT NULL AND dead_at IS NOT NULL"
+        );
+        self.column(&sql, params![]).await
+    }
+
+    /// Of the target's credentials from before `at`, and not known to have gone by then.
+    pub async fn leases_at(&mut self, target: &Target, at: Timestamp) -> Result<Vec<Lease>> {
+        let only = within(target, Conditions::given(params![at]));
+        let sql = format!(
+            "SELECT l.* FROM {LEASES} WHERE (gone_at IS NULL OR gone_at >= $1)
+                 AND (valid_until IS NULL OR valid_until >= $1) AND requested_at <= $1 AND {}",
+            only.sql()
+        );
+        self.all(&sql, only.params).await
+    }
+}
+
+impl Tx {
+    /// Does nothing if it is known: both a supervisor and the audit log may tell of it.
+    pub async fn add_lease(&mut self, actor: Actor, holder: &Credential, lease: Lease) -> Result<()> {
+        let Lease { lease_key, path, lease_id, valid_until, .. } = lease;
+        let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4, $5, NULL) ON CONFLICT DO NOTHING";
+        if self.write(sql, params![lease_key, holder.credential_id, path, lease_id, valid_until]).await? {
+            let lease_id = lease_id.as_ref().map(Label::to_string);
+            self.record(actor, holder.subject(), Event::LeaseGranted { path, lease_id, valid_until });
+        }
+        Ok(())
+    }
+
+    pub async fn close_lease(&mut self, lease_id: &Label) -> Result<()> {
+        let sql = "UPDATE leases SET gone_at = $2 WHERE lease_key = $1 AND gone_at IS NULL";
+        self.write(sql, params![lease_id, Timestamp::now()]).await.map(drop)
+    }
+}

@@ -1,0 +1,132 @@
+//! Appending to the ledger, and reading its entries and hashes.
+
+use std::collections::HashMap;
+
+use tlog_tiles::{Hash, record_hash};
+
+use super::sql::{Conditions, FromRow, Row, corrupt, params, placeholders, to_json};
+use super::{Db, Result, Tx};
+use crate::api::LedgerFilter;
+use crate::ledger::{Actor, Entry, Event, Frontier, HashLocation, Subject, inclusion_path};
+use crate::time::Timestamp;
+
+pub struct StoredEntry {
+    pub seq: u64,
+    /// The exact text that was hashed.
+    pub body: String,
+    pub leaf: Hash,
+}
+
+impl FromRow for StoredEntry {
+    fn from_row(row: &Row) -> Result<Self> {
+        let (seq, body, hashes) = <(u64, String, String)>::from_row(row)?;
+        Ok(Self { seq, body, leaf: hash_at(&hashes, 0)? })
+    }
+}
+
+fn hash_at(hashes: &str, level: usize) -> Result<Hash> {
+    let hash = hashes.split(' ').nth(level).and_then(|hash| Hash::parse_hash(hash).ok());
+    hash.ok_or_else(|| corrupt("ledger hash"))
+}
+
+impl Tx {
+    /// Returns the entry's `seq`.
+    pub fn record(&mut self, actor: impl Into<Actor>, subject: Subject, event: Event) -> u64 {
+        let batch = &mut self.0;
+        let (seq, at) = (batch.tree.size(), Timestamp::now());
+        let entry = Entry { seq, at, actor: actor.into(), subject, event };
+        let body = to_json(&entry);
+        let hashes = batch.tree.push(record_hash(body.as_bytes()));
+        let hashes = hashes.iter().map(Hash::to_string).collect::<Vec<_>>().join(" ");
+        let Entry { actor, subject: Subject { skill_id, credential_id, .. }, event, .. } = entry;
+        batch.half_written = true;
+        batch.entries.push(params![
+            seq,
+            at,
+            event.kind(),
+            actor.as_str(),
+            skill_id,
+            credential_id,
+            body,
+            hashes
+        ]);
+        seq
+    }
+}
+
+impl Db {
+    /// The tree over all entries.
+    pub async fn tree(&mut self) -> Result<Frontier> {
+        self.tree_from(Frontier::default()).await
+    }
+
+    /// Saves reading the tree again if nobody else has appended since it was `known`.
+    pub(super) async fn tree_from(&mut self, known: Frontier) -> Result<Frontier> {
+        let sql = "SELECT seq, hashes FROM ledger ORDER BY seq DESC LIMIT 1";
+        let Some((last, hashes)) = self.first::<(u64, String)>(sql, params![]).await? else {
+            return Ok(Frontier::default());
+        };
+        let size = last + 1;
+        if known.size() == size && known.tip().is_some_and(|tip| hashes.ends_with(&tip.to_string())) {
+            return Ok(known);
+        }
+        Ok(Frontier::resume(size, self.hashes(&Frontier::locations(size)).await?))
+    }
+
+    async fn hashes(&mut self, locations: &[HashLocation]) -> Result<Vec<Hash>> {
+        let sql = format!("SELECT seq, hashes FROM ledger WHERE seq IN {}", placeholders(0, locations.len()));
+        let params = locations.iter().flat_map(|location| params![location.seq]).collect();
+        let rows: HashMap<u64, String> = self.all(&sql, params).await?.into_iter().collect();
+        let hash = |at: &HashLocation| hash_at(rows.get(&at.seq).map_or("", String::as_str), at.level);
+        locations.iter().map(hash).collect()
+    }
+
+    /// The Merkle path from entry `seq` to the root of the first `size` entries.
+    pub async fn merkle_path(&mut self, size: u64, seq: u64) -> Result<Vec<Hash>> {
+        let wanted = match inclusion_path(size, seq, &HashMap::new()) {
+            Ok(path) => return Ok(path),
+            Err(wanted) => wanted,
+        };
+        let hashes = self.hashes(&wanted).await?;
+        let known = wanted.into_iter().zip(hashes).collect();
+        inclusion_path(size, seq, &known).map_err(|_| corrupt("Merkle path"))
+    }
+
+    pub async fn entry(&mut self, seq: u64) -> Result<Option<StoredEntry>> {
+        self.first("SELECT seq, body, hashes FROM ledger WHERE seq = $1", params![seq]).await
+    }
+
+    /// Oldest first.
+    pub async fn entries_from(
+        &mut self,
+        seq: u64,
+        filter: &LedgerFilter,
+        limit: u32,
+    ) -> Result<Vec<StoredEntry>> {
+        self.entries(matching(filter).and("seq >=", Some(seq)), "ASC", limit).await
+    }
+
+    /// Newest first.
+    pub async fn last_entries(&mut self, filter: &LedgerFilter, limit: u32) -> Result<Vec<StoredEntry>> {
+        self.entries(matching(filter), "DESC", limit).await
+    }
+
+    async fn entries(&mut self, only: Conditions, order: &str, limit: u32) -> Result<Vec<StoredEntry>> {
+        let sql = format!(
+            "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT {limit}",
+            only.sql()
+        );
+        self.all(&sql, only.params).await
+    }
+}
+
+fn matching(filter: &LedgerFilter) -> Conditions {
+    Conditions::default()
+        .and("skill_id =", filter.skill_id.as_ref())
+        .and("credential_id =", filter.credential_id.as_ref())
+        .and("actor =", filter.actor.as_ref())
+        .and("kind =", filter.kind.as_ref())
+        .and("at >=", filter.since)
+        .and("at <", filter.until)
+        .and("seq <", filter.before)
+}

@@ -1,0 +1,28 @@
+//! The only SQL. Each query is written once and runs on SQLite and PostgreSQL.
+//!
+//! [`Db`] has the queries that read, and a [`Tx`] adds those that write.
+
+mod audit;
+mod connect;
+mod credentials;
+mod findings;
+mod keys;
+mod leases;
+mod ledger;
+mod registry;
+mod revocations;
+mod runs;
+mod sql;
+mod writer;
+
+pub use audit::{Coverage, Silence};
+pub use connect::{Location, Store};
+pub use credentials::{Credential, Holding};
+pub use leases::Lease;
+pub use ledger::StoredEntry;
+pub use registry::StoredVersion;
+pub use runs::Run;
+pub use sql::Db;
+pub use writer::Tx;
+
+type Result<T> = std::result::Result<T, crate::api::Problem>;

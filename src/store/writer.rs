@@ -1,0 +1,150 @@
+//! Group commit. One task opens a transaction and lends it to each caller who is waiting, in turn.
+//! It then appends their ledger entries and commits once for all of them.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+
+use super::connect::Pool;
+use super::sql::{Link, Value, in_time, unavailable};
+use super::{Db, Result};
+use crate::ledger::Frontier;
+
+/// Bounds how long the first caller waits for the commit, and how long other replicas wait.
+const MAX_TURNS: usize = 128;
+
+/// The number is "skillkey" in ASCII.
+const BEGIN_POSTGRES: &str = "BEGIN; SELECT pg_advisory_xact_lock(8316856812386149753)";
+
+type Request = oneshot::Sender<Result<Tx>>;
+
+pub(super) struct Writer(mpsc::UnboundedSender<Request>);
+
+pub(super) struct Batch {
+    db: Db,
+    pub tree: Frontier,
+    /// The ledger rows that it has yet to insert.
+    pub entries: Vec<Vec<Value>>,
+    /// Someone has begun to write and has not said that they are done.
+    pub half_written: bool,
+    waiting: Vec<oneshot::Sender<Result<()>>>,
+}
+
+/// A turn at the shared transaction. Decide first and write last: to drop it after a write fails
+/// the whole batch. Futures that hold one must therefore run to their end.
+pub struct Tx(pub(super) OwnedMutexGuard<Batch>);
+
+impl Tx {
+    /// Returns once everything that this turn wrote or read is durable.
+    pub async fn commit(mut self) -> Result<()> {
+        let (sender, outcome) = oneshot::channel();
+        self.0.half_written = false;
+        self.0.waiting.push(sender);
+        drop(self);
+        outcome.await.map_err(|_| unavailable("its writer has stopped"))?
+    }
+
+    /// Returns whether any row changed.
+    pub(super) async fn write(&mut self, sql: &str, params: Vec<Value>) -> Result<bool> {
+        self.writing().execute(sql, params).await
+    }
+
+    /// For a write that returns rows.
+    pub(super) fn writing(&mut self) -> &mut Db {
+        self.0.half_written = true;
+        &mut self.0.db
+    }
+}
+
+impl Deref for Tx {
+    type Target = Db;
+
+    fn deref(&self) -> &Db {
+        &self.0.db
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut Db {
+        &mut self.0.db
+    }
+}
+
+impl Writer {
+    pub fn start(pool: Pool) -> Self {
+        let (sender, mut queue) = mpsc::unbounded_channel::<Request>();
+        tokio::spawn(async move {
+            let mut tree = Frontier::default();
+            while let Some(first) = queue.recv().await {
+                match Batch::open(&pool, std::mem::take(&mut tree)).await {
+                    Ok(batch) => tree = batch.serve(&pool, first, &mut queue).await,
+                    Err(problem) => {
+                        let waiting = std::iter::from_fn(|| queue.try_recv().ok());
+                        for request in waiting.chain([first]) {
+                            let _ = request.send(Err(problem.clone()));
+                        }
+                    }
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    pub async fn lend(&self) -> Result<Tx> {
+        let (request, turn) = oneshot::channel();
+        let _ = self.0.send(request);
+        turn.await.map_err(|_| unavailable("its writer has stopped"))?
+    }
+}
+
+impl Batch {
+    async fn open(pool: &Pool, known: Frontier) -> Result<Self> {
+        let mut db = Db::new(match pool {
+            Pool::Sqlite(pool) => Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?),
+            Pool::Postgres(pool) => Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?),
+        });
+        let tree = db.tree_from(known).await?;
+        Ok(Self { db, tree, entries: Vec::new(), half_written: false, waiting: Vec::new() })
+    }
+
+    /// Returns the tree as it should now be. The next batch checks that against the database.
+    async fn serve(
+        self,
+        pool: &Pool,
+        first: Request,
+        queue: &mut mpsc::UnboundedReceiver<Request>,
+    ) -> Frontier {
+        let shared = Arc::new(Mutex::new(self));
+        let mut batch = shared.clone().lock_owned().await;
+        let mut next = Some(first);
+        for turn in 1..=MAX_TURNS {
+            let Some(request) = next.take() else { break };
+            drop(request.send(Ok(Tx(batch))));
+            batch = shared.clone().lock_owned().await;
+            if batch.half_written && batch.db.failure.is_none() {
+                batch.db.failure = Some(unavailable("a write in the same batch was given up"));
+            }
+            if batch.db.failure.is_none() && turn < MAX_TURNS {
+                next = queue.try_recv().ok();
+            }
+        }
+        let outcome = batch.commit(pool).await;
+        for waiting in batch.waiting.drain(..) {
+            let _ = waiting.send(outcome.clone());
+        }
+        std::mem::take(&mut batch.tree)
+    }
+
+    async fn commit(&mut self, pool: &Pool) -> Result<()> {
+        if let Some(problem) = self.db.failure.take() {
+            return Err(problem);
+        }
+        self.db.insert("ledger", std::mem::take(&mut self.entries), "").await?;
+        match std::mem::replace(&mut self.db.link, pool.link()) {
+            Link::SqliteTx(tx) => in_time(tx.commit()).await,
+            Link::PostgresTx(tx) => in_time(tx.commit()).await,
+            Link::Sqlite(_) | Link::Postgres(_) => Err(unavailable("no transaction is open")),
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! The connection to Vault: its token, its time limit, and how a reply becomes a value.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use reqwest::header::HeaderValue;
+use rustify::enums::{RequestMethod, RequestType, ResponseType};
+use rustify::errors::ClientError;
+use rustify::Endpoint;
+use rustify::client::Client as _;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use vaultrs::api::EndpointMiddleware;
+
+use super::{Result, VaultError};
+use crate::api::VaultEndpoint;
+use crate::secret::Secret;
+use crate::text::{Invalid, root_cause};
+use crate::transport;
+
+/// For every call whose work does not grow with the number of tokens.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub enum Login {
+    Token(Secret),
+    /// Repeated whenever its token is half spent or has died.
+    AppRole(AppRole),
+}
+
+pub struct AppRole {
+    pub mount: String,
+    pub role_id: String,
+    pub secret_id: Secret,
+}
+
+pub struct Vault {
+    http: rustify::clients::reqwest::Client,
+    endpoint: VaultEndpoint,
+    login: Login,
+    session: Mutex<Session>,
+}
+
+enum Session {
+    None,
+    Open { token: Arc<Secret>, renew_at: Instant },
+    Failed { error: VaultError, at: Instant },
+}
+
+/// What a call needs beyond its endpoint.
+#[derive(Clone, Copy)]
+pub(super) struct Options<'a> {
+    pub limit: Duration,
+    /// Vault writes it to its audit log in clear.
+    pub correlation_id: Option<&'a str>,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { limit: TIMEOUT, correlation_id: None }
+    }
+}
+
+impl Options<'_> {
+    /// For calls that visit every token. Vault gives up after this long too.
+    pub const PATIENT: Self = Self { limit: Duration::from_secs(90), correlation_id: None };
+}
+
+impl Vault {
+    pub fn new(endpoint: VaultEndpoint, login: Login) -> std::result::Result<Self, Invalid> {
+        let http = transport::http_client(&endpoint.address, endpoint.ca_pem.as_deref())?;
+        let http = rustify::clients::reqwest::Client::new(endpoint.address.as_str(), http);
+        Ok(Self { http, endpoint, login, session: Mutex::new(Session::None) })
+    }
+
+    /// As the person who set `VAULT_ADDR`, `VAULT_TOKEN` and perhaps `VAULT_CACERT`.
+    pub fn from_env(whose: &str) -> std::result::Result<Self, Invalid> {
+        let hint = format!("this command writes to or reads Vault with {whose} own token");
+        let address = transport::address_from_env("VAULT_ADDR", &hint)?;
+        let token = transport::token_from_env("VAULT_TOKEN", &hint)?;
+        let ca_file = std::env::var_os("VAULT_CACERT").filter(|file| !file.is_empty());
+        let ca_pem = ca_file.map(std::fs::read_to_string).transpose();
+        let ca_pem = ca_pem.map_err(|error| Invalid(format!("cannot read VAULT_CACERT: {error}")))?;
+        Self::new(VaultEndpoint { address, ca_pem }, Login::Token(token))
+    }
+
+    pub fn endpoint(&self) -> &VaultEndpoint {
+        &self.endpoint
+    }
+
+    pub(super) async fn call(&self, endpoint: impl Endpoint) -> Result<Reply> {
+        self.call_with(endpoint, Options::default()).await
+    }
+
+    pub(super) async fn call_with(
+        &self,
+        endpoint: impl Endpoint,
+        options: Options<'_>,
+    ) -> Result<Reply> {
+        let token = self.token(None).await?;
+        match self.send(&endpoint, &token, options).await {
+            // Vault did nothing for a dead token, so the call is safe to repeat.
+            Err(error) if error.says("invalid token") && error.has_status(403) => {
+                self.send(&endpoint, &*self.token(Some(&token)).await?, options).await
+            }
+            reply => reply,
+        }
+    }
+
+    /// `None` if there is nothing at the path.
+    pub(super) async fn read<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>> {
+        match self.call(Call::get(path)).await {
+            Err(error) if error.has_status(404) => Ok(None),
+            reply => reply?.data().map(Some),
+        }
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Listing<T> {
+            keys: Vec<T>,
+        }
+        let call = Call { method: RequestMethod::LIST, path: format!("{folder}/"), body: None };
+        match self.call_with(call, Options::PATIENT).await {
+            Err(VaultError::Rejected { status: 404, message, .. }) if message.is_empty() => {
+                Ok(Vec::new())
+            }
+            reply => Ok(reply?.data::<Listing<T>>()?.keys),
+        }
+    }
+
+    async fn token(&self, dead: Option<&Arc<Secret>>) -> Result<Arc<Secret>> {
+        let role = match &self.login {
+            Login::Token(token) => return Ok(Arc::new(token.clone())),
+            Login::AppRole(role) => role,
+        };
+        let asked = Instant::now();
+        let mut session = self.session.lock().await;
+        match &*session {
+            Session::Open { token, renew_at }
+                if asked < *renew_at && !dead.is_some_and(|dead| Arc::ptr_eq(dead, token)) =>
+            {
+                return Ok(token.clone());
+            }
+            // Those who waited for a login share its failure, so that timeouts do not add up.
+            Session::Failed { error, at } if asked < *at => return Err(error.clone()),
+            _ => {}
+        }
+        match self.log_in(role).await {
+            Ok((token, lifetime)) => {
+                let token = Arc::new(token);
+                *session = Session::Open { token: token.clone(), renew_at: asked + lifetime / 2 };
+                Ok(token)
+            }
+            Err(error) => {
+                let error = VaultError::Login(Box::new(error));
+                *session = Session::Failed { error: error.clone(), at: Instant::now() };
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) async fn log_in(&self, role: &AppRole) -> Result<(Secret, Duration)> {
+        #[derive(Deserialize)]
+        struct LoggedIn {
+            auth: Auth,
+        }
+        #[derive(Deserialize)]
+        struct Auth {
+            client_token: Secret,
+            lease_duration: u64,
+        }
+        let body = json!({"role_id": role.role_id, "secret_id": role.secret_id.expose()});
+        let call = Call::post(format!("auth/{}/login", role.mount), body);
+        let reply = self.send(&call, &String::new().into(), Options::default()).await?;
+        let LoggedIn { auth } = reply.parse()?;
+        Ok((auth.client_token, Duration::from_secs(auth.lease_duration)))
+    }
+
+    pub(super) async fn send(
+        &self,
+        endpoint: &impl Endpoint,
+        token: &Secret,
+        Options { limit, correlation_id }: Options<'_>,
+    ) -> Result<Reply> {
+        use rustify::MiddleWare;
+        let call = format!("{:?} {}", endpoint.method(), endpoint.path().trim_start_matches('/'));
+        // vaultrs would panic on such a token.
+        if !token.fits_a_header() {
+            return Err(VaultError::Garbled { call });
+        }
+        let middleware = EndpointMiddleware {
+            token: token.expose().into(),
+            version: "v1".into(),
+            wrap: None,
+            namespace: None,
+        };
+        let exchange = async {
+            let mut request = endpoint.request(self.http.base())?;
+            middleware.request(endpoint, &mut request)?;
+            if let Some(id) = correlation_id.and_then(|id| HeaderValue::from_str(id).ok()) {
+                request.headers_mut().insert("x-correlation-id", id);
+            }
+            self.http.send(request).await
+        };
+        let response = match tokio::time::timeout(limit, exchange).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => return Err(self.transport_failure(call, &error)),
+            Err(_) => return Err(VaultError::Timeout { call, limit }),
+        };
+        let status = response.status().as_u16();
+        Reply { call, status, body: response.into_body() }.accepted()
+    }
+
+    fn transport_failure(&self, call: String, error: &ClientError) -> VaultError {
+        let cause = root_cause(error);
+        match error {
+            ClientError::RequestError { source, .. }
+                if source.downcast_ref().is_some_and(reqwest::Error::is_connect) =>
+            {
+                VaultError::Unreachable { address: self.endpoint.address.to_string(), cause }
+            }
+            _ => VaultError::Lost { call, cause },
+        }
+    }
+}
+
+pub(super) struct Reply {
+    call: String,
+    pub status: u16,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body)
+            .map_err(|_| VaultError::Garbled { call: self.call.clone() })
+    }
+
+    pub fn data<T: DeserializeOwned>(&self) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Envelope<T> {
+            data: T,
+        }
+        self.parse().map(|Envelope { data }| data)
+    }
+
+    fn accepted(self) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Errors {
+            errors: Vec<String>,
+        }
+        if (200..300).contains(&self.status) {
+            return Ok(self);
+        }
+        // A proxy's 404 must never pass for Vault's word that something is gone.
+        let message = match self.parse() {
+            Ok(Errors { errors }) => errors.join("; "),
+            Err(garbled) if self.status == 404 => return Err(garbled),
+            Err(_) => "no reason given".into(),
+        };
+        let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(match self.status {
+            503 if message.contains("sealed") => VaultError::Sealed,
+            status => VaultError::Rejected { call: self.call, status, message },
+        })
+    }
+}
+
+/// An endpoint that vaultrs lacks.
+pub(super) struct Call {
+    method: RequestMethod,
+    path: String,
+    body: Option<Value>,
+}
+
+impl Call {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: RequestMethod::GET, path: path.into(), body: None }
+    }
+
+    pub fn post(path: impl Into<String>, body: Value) -> Self {
+        Self { method: RequestMethod::POST, path: path.into(), body: Some(body) }
+    }
+
+    pub fn delete(path: String) -> Self {
+        Self { method: RequestMethod::DELETE, path, body: None }
+    }
+}
+
+impl Endpoint for Call {
+    type Response = ();
+    const REQUEST_BODY_TYPE: RequestType = RequestType::JSON;
+    const RESPONSE_BODY_TYPE: ResponseType = ResponseType::JSON;
+
+    fn path(&self) -> String {
+        self.path.clone()
+    }
+
+    fn method(&self) -> RequestMethod {
+        self.method.clone()
+    }
+
+    fn body(&self) -> std::result::Result<Option<Vec<u8>>, ClientError> {
+        Ok(self.body.as_ref().map(|body| body.to_string().into_bytes()))
+    }
+}

@@ -1,0 +1,99 @@
+//! Mounts, leases and audit devices.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::session::{Call, Options};
+use super::{Result, Vault, audit};
+use crate::ledger::Label;
+use crate::manifest::VaultPath;
+use crate::time::Timestamp;
+
+/// Engines that make a new secret for each request, except under their `static…` paths.
+const DYNAMIC_ENGINES: [&str; 15] = [
+    "alicloud",
+    "aws",
+    "azure",
+    "consul",
+    "database",
+    "gcp",
+    "kubernetes",
+    "ldap",
+    "mongodbatlas",
+    "nomad",
+    "openldap",
+    "pki",
+    "rabbitmq",
+    "ssh",
+    "terraform",
+];
+
+/// By path, each with a closing slash.
+#[derive(Default, Deserialize)]
+pub struct Mounts(pub(super) BTreeMap<String, Mount>);
+
+#[derive(Deserialize)]
+pub(super) struct Mount {
+    #[serde(rename = "type")]
+    engine: String,
+    pub options: Option<BTreeMap<String, String>>,
+}
+
+impl Mounts {
+    pub fn can_give_dynamic(&self, path: &VaultPath) -> bool {
+        self.under_dynamic_engine(path).is_some_and(|rest| !rest.starts_with("static"))
+    }
+
+    /// True of any path that is not known to give only dynamic secrets.
+    pub fn can_give_static(&self, path: &VaultPath) -> bool {
+        self.under_dynamic_engine(path).is_none_or(|rest| rest.starts_with("static") || rest == "*")
+    }
+
+    fn under_dynamic_engine<'a>(&self, path: &'a VaultPath) -> Option<&'a str> {
+        let dynamic = self.0.iter().filter(|(_, mount)| DYNAMIC_ENGINES.contains(&&*mount.engine));
+        dynamic.filter_map(|(at, _)| path.as_str().strip_prefix(at)).next()
+    }
+}
+
+impl Vault {
+    pub async fn mounts(&self) -> Result<Mounts> {
+        self.mounted_at("sys/mounts").await
+    }
+
+    pub(super) async fn mounted_at(&self, table: &str) -> Result<Mounts> {
+        self.call(Call::get(table)).await?.data()
+    }
+
+    /// Vault forgets a lease only once its engine has removed the secret.
+    pub async fn lease_is_gone(&self, lease_id: &Label) -> Result<bool> {
+        match self.call(Call::post("sys/leases/lookup", json!({"lease_id": lease_id}))).await {
+            Err(error) if error.says("invalid lease") => Ok(true),
+            reply => reply.map(|_| false),
+        }
+    }
+
+    /// Each way in which an audit log can show the text: in clear, or hashed by one of the devices.
+    pub async fn logged_forms(&self, text: &str) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Hashed {
+            hash: String,
+        }
+        let mut forms = vec![text.to_owned()];
+        for device in self.mounted_at("sys/audit").await?.0.keys() {
+            let path = format!("sys/audit-hash/{}", device.trim_end_matches('/'));
+            let hashed: Hashed = self.call(Call::post(path, json!({"input": text}))).await?.data()?;
+            forms.push(hashed.hash);
+        }
+        Ok(forms)
+    }
+
+    /// Makes a call that says in the audit log when we sent it. A log that shows it has every
+    /// earlier call to that node too, whatever the two clocks say.
+    pub async fn mark_audit_log(&self, sent_at: Timestamp) -> Result<()> {
+        let mark = format!("{}{}", audit::MARK, sent_at.millis());
+        let options = Options { correlation_id: Some(&mark), ..Options::default() };
+        self.call_with(Call::get("auth/token/lookup-self"), options).await.map(drop)
+    }
+}
