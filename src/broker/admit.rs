@@ -8,11 +8,11 @@ use super::{Broker, Result, not_found};
 use crate::api::{Activated, ApprovalRequest, Code, Proposal, Submission, Version};
 use crate::ledger::{Event, Subject};
 use crate::manifest::{ManifestHash, SkillId};
-use crate::policy::{Approval, ApprovalName, ApprovalState, Caller, Grant, Refusal, Review, Standing, Verdict};
+use crate::policy::{
+    Approval, ApprovalName, ApprovalState, Caller, Grant, Refusal, Review, Standing, Verdict,
+};
 use crate::store::{Db, StoredVersion, Tx};
 use crate::time::Timestamp;
-
-const APPROVAL_LIFETIME: Duration = Duration::from_hours(90 * 24);
 
 /// A version that this reviewer may approve.
 struct Reviewed {
@@ -23,7 +23,12 @@ struct Reviewed {
 
 impl Broker {
     /// Submitting the same bytes again changes nothing.
-    pub async fn submit(&self, caller: &Caller, skill_id: SkillId, submission: Submission) -> Result<Version> {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        skill_id: SkillId,
+        submission: Submission,
+    ) -> Result<Version> {
         caller.require_skill(Some(&skill_id))?;
         let manifest = submission.manifest.parse(&skill_id, Some(self.rules()));
         let manifest = manifest.map_err(|errors| Code::InvalidManifest.because(errors))?;
@@ -41,7 +46,8 @@ impl Broker {
         };
         let mut tx = self.store.begin().await?;
         if tx.add_version(&new, &submission.files).await? {
-            let (manifest, package_digest) = (Box::new(new.manifest.clone()), new.package_digest.clone());
+            let (manifest, package_digest) =
+                (Box::new(new.manifest.clone()), new.package_digest.clone());
             tx.record(caller, new.subject(), Event::VersionSubmitted { manifest, package_digest });
         }
         tx.commit().await?;
@@ -56,12 +62,14 @@ impl Broker {
         request: ApprovalRequest,
     ) -> Result<Proposal> {
         let asked = request.for_seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
-        let lifetime = asked.unwrap_or(APPROVAL_LIFETIME);
+        let lifetime = asked.unwrap_or(self.rules().usual_approval_lifetime());
         self.catch_up().await?;
         let mut tx = self.store.begin().await?;
         let version = match self.review(&mut tx, caller, skill_id, hash, request.reinstate).await? {
             Ok(reviewed) => reviewed.version,
-            Err(refusal) => return refuse(tx, caller, Subject::version(skill_id, hash), refusal).await,
+            Err(refusal) => {
+                return refuse(tx, caller, Subject::version(skill_id, hash), refusal).await;
+            }
         };
         let name = ApprovalName::fresh(&self.settings.prefix, skill_id, hash);
         let approval = Approval {
@@ -77,9 +85,17 @@ impl Broker {
             grant: Grant::new(name.clone(), &version.manifest),
         };
         tx.propose(&approval, request.reinstate).await?;
-        tx.record(caller, version.subject(), Event::ApprovalProposed { grant: Box::new(approval.grant) });
+        tx.record(
+            caller,
+            version.subject(),
+            Event::ApprovalProposed { grant: Box::new(approval.grant) },
+        );
         tx.commit().await?;
-        Ok(Proposal { approval: name, package_digest: version.package_digest, manifest: version.manifest })
+        Ok(Proposal {
+            approval: name,
+            package_digest: version.package_digest,
+            manifest: version.manifest,
+        })
     }
 
     pub async fn activate(&self, caller: &Caller, name: &ApprovalName) -> Result<Activated> {
@@ -140,7 +156,8 @@ impl Broker {
         hash: &ManifestHash,
         reinstate: bool,
     ) -> Result<std::result::Result<Reviewed, Refusal>> {
-        let (found, all) = (find_version(db, caller, skill_id, hash).await?, db.versions(Some(skill_id)).await?);
+        let (found, all) =
+            (find_version(db, caller, skill_id, hash).await?, db.versions(Some(skill_id)).await?);
         Ok(found.and_then(|version| {
             self.require_fit(&version)?;
             let reasons = review_reasons(&version, &all, self.rules());
@@ -151,7 +168,8 @@ impl Broker {
                 skill_locked: version.skill_locked,
                 version_locked: version.standing() == Standing::Revoked,
             };
-            let verdict = review.decide(&caller.name, reinstate, self.settings.allow_self_review)?;
+            let verdict =
+                review.decide(&caller.name, reinstate, self.settings.allow_self_review)?;
             Ok(Reviewed { version, reasons, verdict })
         }))
     }

@@ -8,7 +8,9 @@ use tokio::sync::SemaphorePermit;
 use super::registry::find_version;
 use super::{Broker, Result};
 use crate::api::{Code, CredentialRequest, IssuedCredential, Problem};
-use crate::ledger::{Accessor, Actor, CredentialId, CredentialState, Ending, Event, Label, Subject};
+use crate::ledger::{
+    Accessor, Actor, CredentialId, CredentialState, Ending, Event, Label, Subject,
+};
 use crate::manifest::{Manifest, ManifestHash, SkillId};
 use crate::policy::{Approval, Caller, Narrowing, Refusal, Standing, Terms};
 use crate::store::{Credential, Db, Tx};
@@ -29,18 +31,26 @@ impl Broker {
         idempotency_key: Option<Label>,
     ) -> Result<IssuedCredential> {
         let _slot = self.admit_issuance().await?;
-        let CredentialRequest { skill_id, manifest_hash, instance_id, ttl_seconds, uses, .. } = request;
-        let asked = Narrowing { ttl_seconds, uses, paths: request.approved_scope.map(|scope| scope.paths) };
+        let CredentialRequest { skill_id, manifest_hash, instance_id, ttl_seconds, uses, .. } =
+            request;
+        let asked =
+            Narrowing { ttl_seconds, uses, paths: request.approved_scope.map(|scope| scope.paths) };
 
         let mut tx = self.store.begin().await?;
         let decision = self.approved(&mut tx, caller, &skill_id, &manifest_hash).await?.and_then(
-            |Approved { manifest, approval }| Ok((Terms::decide(caller, &manifest, self.rules(), asked)?, approval)),
+            |Approved { manifest, approval }| {
+                Ok((Terms::decide(caller, &manifest, self.rules(), asked)?, approval))
+            },
         );
         let (terms, approval) = match decision {
             Ok(allowed) => allowed,
-            Err(refusal) => return refuse(tx, caller, Subject::version(&skill_id, &manifest_hash), refusal).await,
+            Err(refusal) => {
+                return refuse(tx, caller, Subject::version(&skill_id, &manifest_hash), refusal)
+                    .await;
+            }
         };
-        let credential = Credential { instance_id, idempotency_key, ..pending(caller, &approval, &terms) };
+        let credential =
+            Credential { instance_id, idempotency_key, ..pending(caller, &approval, &terms) };
         let replaced = replace_earlier_attempts(&mut tx, &credential).await?;
         intend(&mut tx, &credential, &terms).await?;
         tx.commit().await?;
@@ -53,7 +63,8 @@ impl Broker {
 
     pub(super) async fn admit_issuance(&self) -> Result<SemaphorePermit<'_>> {
         let slot = self.issuing.try_acquire();
-        let slot = slot.map_err(|_| Code::Overloaded.because("too many issuances are under way; try again"))?;
+        let slot = slot
+            .map_err(|_| Code::Overloaded.because("too many issuances are under way; try again"))?;
         self.catch_up().await.map(|()| slot)
     }
 
@@ -68,11 +79,15 @@ impl Broker {
         Ok(find_version(db, caller, skill_id, hash).await?.and_then(|version| {
             let (id, fit) = (skill_id.clone(), self.require_fit(&version));
             match (version.standing(), version.approval) {
-                (Standing::Approved, Some(approval)) => fit.map(|()| Approved { manifest: version.manifest, approval }),
+                (Standing::Approved, Some(approval)) => {
+                    fit.map(|()| Approved { manifest: version.manifest, approval })
+                }
                 (Standing::Revoked, _) if version.skill_locked => Err(Refusal::SkillRevoked(id)),
                 (Standing::Revoked, _) => Err(Refusal::VersionRevoked(id)),
                 (Standing::Superseded, _) => Err(Refusal::VersionSuperseded(id)),
-                (Standing::Expired, Some(approval)) => Err(Refusal::ApprovalExpired(id, approval.expires_at)),
+                (Standing::Expired, Some(approval)) => {
+                    Err(Refusal::ApprovalExpired(id, approval.expires_at))
+                }
                 _ => Err(Refusal::VersionPending(id)),
             }
         }))
@@ -88,7 +103,8 @@ impl Broker {
         let minted = match self.vault.mint(approval, terms, &credential.credential_id).await {
             Ok(minted) => minted,
             Err(error) => {
-                let leftover = if error.is_ambiguous() { Leftover::Unknown } else { Leftover::Nothing };
+                let leftover =
+                    if error.is_ambiguous() { Leftover::Unknown } else { Leftover::Nothing };
                 return Err(self.give_up(credential, leftover, error.into()).await);
             }
         };
@@ -112,13 +128,19 @@ impl Broker {
     }
 
     /// Rechecks the approval as it records the token, so an issuance that races a revocation loses.
-    async fn confirm(&self, credential: &Credential, minted: &MintedToken, expires_at: Timestamp) -> Result<()> {
+    async fn confirm(
+        &self,
+        credential: &Credential,
+        minted: &MintedToken,
+        expires_at: Timestamp,
+    ) -> Result<()> {
         if let Some(mismatch) = &minted.mismatch {
             return Err(Code::VaultFailed.because(mismatch));
         }
         let mut tx = self.store.begin().await?;
         let accessor = minted.accessor.clone();
-        let stands = tx.activate_credential(&credential.credential_id, &accessor, expires_at).await?;
+        let stands =
+            tx.activate_credential(&credential.credential_id, &accessor, expires_at).await?;
         if stands {
             let policy_revision = credential.approval.revision().into();
             let issued = Event::CredentialIssued { accessor, policy_revision, expires_at };
@@ -129,7 +151,12 @@ impl Broker {
     }
 
     /// Ends a credential that nobody will get, and returns what to tell the caller.
-    pub(super) async fn give_up(&self, credential: &Credential, leftover: Leftover<'_>, problem: Problem) -> Problem {
+    pub(super) async fn give_up(
+        &self,
+        credential: &Credential,
+        leftover: Leftover<'_>,
+        problem: Problem,
+    ) -> Problem {
         // Before the database is tried, since that may be what failed.
         let revoked = match leftover {
             Leftover::Token(accessor) => self.vault.revoke_token(accessor).await.ok(),
@@ -141,7 +168,8 @@ impl Broker {
             // A commit that seemed to fail may have made it active all the same.
             if let Some(current) = tx.credential(id).await?.filter(|current| !current.has_ended()) {
                 let ending = Ending::because(&problem.detail);
-                tx.end_credential(Actor::broker(), &current, CredentialState::Failed, ending, None).await?;
+                tx.end_credential(Actor::broker(), &current, CredentialState::Failed, ending, None)
+                    .await?;
             }
             if let Leftover::Token(accessor) = leftover {
                 tx.attach_token(id, accessor).await?;
@@ -150,7 +178,9 @@ impl Broker {
                 tx.bury(&current, was_live).await?;
             }
             let approval = tx.approval(&credential.approval).await?;
-            tx.commit().await.map(|()| approval.is_some_and(|approval| approval.retired_at.is_some()))
+            tx.commit()
+                .await
+                .map(|()| approval.is_some_and(|approval| approval.retired_at.is_some()))
         };
         match record.await {
             // Vault's own complaint would only be of the role that the revocation deleted.
@@ -210,7 +240,12 @@ pub(super) async fn intend(tx: &mut Tx, credential: &Credential, terms: &Terms) 
     Ok(())
 }
 
-pub(super) async fn refuse<T>(mut tx: Tx, caller: &Caller, subject: Subject, refusal: Refusal) -> Result<T> {
+pub(super) async fn refuse<T>(
+    mut tx: Tx,
+    caller: &Caller,
+    subject: Subject,
+    refusal: Refusal,
+) -> Result<T> {
     let (code, detail) = (refusal.code().into(), refusal.to_string());
     tx.record(caller, subject, Event::CredentialRefused { code, detail });
     tx.commit().await?;
@@ -221,13 +256,17 @@ pub(super) async fn refuse<T>(mut tx: Tx, caller: &Caller, subject: Subject, ref
 async fn replace_earlier_attempts(tx: &mut Tx, retry: &Credential) -> Result<Vec<Credential>> {
     let Some(key) = &retry.idempotency_key else { return Ok(Vec::new()) };
     let earlier = tx.earlier_attempts(&retry.caller, key).await?;
-    let version = |credential: &Credential| (credential.approval.skill_id().clone(), credential.manifest_hash.clone());
+    let version = |credential: &Credential| {
+        (credential.approval.skill_id().clone(), credential.manifest_hash.clone())
+    };
     if earlier.iter().any(|earlier| version(earlier) != version(retry)) {
-        return Err(Code::IdempotencyConflict.because("that Idempotency-Key is in use for another skill or version"));
+        return Err(Code::IdempotencyConflict
+            .because("that Idempotency-Key is in use for another skill or version"));
     }
     for credential in earlier.iter().filter(|earlier| !earlier.has_ended()) {
         let ending = Ending::because(format!("replaced by its retry, {}", retry.credential_id));
-        tx.end_credential(&retry.caller, credential, CredentialState::Revoked, ending, None).await?;
+        tx.end_credential(&retry.caller, credential, CredentialState::Revoked, ending, None)
+            .await?;
     }
     Ok(earlier)
 }

@@ -61,7 +61,8 @@ impl Broker {
         let mut tx = self.store.begin().await?;
         let token = create(&mut tx, caller.into(), &key).await?;
         tx.commit().await?;
-        let taken = || Code::Conflict.because(format_args!("there is already a key `{}`", key.name));
+        let taken =
+            || Code::Conflict.because(format_args!("there is already a key `{}`", key.name));
         Ok(NewKey { token: token.ok_or_else(taken)?, key })
     }
 
@@ -75,7 +76,8 @@ impl Broker {
         let mut tx = self.store.begin().await?;
         let (named, others): (Vec<_>, Vec<_>) =
             tx.keys().await?.into_iter().partition(|key| key.name == name);
-        let key = named.into_iter().next().ok_or_else(|| not_found(format_args!("key `{name}`")))?;
+        let key =
+            named.into_iter().next().ok_or_else(|| not_found(format_args!("key `{name}`")))?;
         if !others.iter().any(is_full_admin) {
             return Err(Code::Conflict.because("that is the last admin's key: add another first"));
         }

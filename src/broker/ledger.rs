@@ -32,7 +32,11 @@ pub async fn open_ledger(store: &Store, key: &SigningKey, prefix: &Prefix) -> Re
     let mut tx = store.begin().await?;
     if !is_open(&mut tx, key, prefix).await? {
         let (key, prefix) = (key.public().to_string(), prefix.clone());
-        tx.record(Actor::setup(), Subject::default(), Event::LedgerOpened { format: FORMAT, key, prefix });
+        tx.record(
+            Actor::setup(),
+            Subject::default(),
+            Event::LedgerOpened { format: FORMAT, key, prefix },
+        );
     }
     tx.commit().await
 }
@@ -127,7 +131,8 @@ impl Export {
         self.next = entries.last().map(|last| last.seq + 1);
         if entries.is_empty() {
             let filter = serde_json::json!(self.filter);
-            let excerpt = self.excerpt.take().map(|tree| Excerpt { root: tree.root().to_string(), filter });
+            let excerpt =
+                self.excerpt.take().map(|tree| Excerpt { root: tree.root().to_string(), filter });
             return Ok(Some(closing_line(self.broker.sign(&self.whole, excerpt)?) + "\n"));
         }
         let mut page = String::new();

@@ -112,7 +112,12 @@ pub struct Broker {
 
 impl Broker {
     /// Starts the worker too.
-    pub async fn start(store: Store, vault: Vault, key: SigningKey, settings: Settings) -> Result<Arc<Self>> {
+    pub async fn start(
+        store: Store,
+        vault: Vault,
+        key: SigningKey,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
         if !ledger::is_open(&mut store.read(), &key, &settings.prefix).await? {
             return Err(Code::Conflict.because(
                 "the database holds no ledger: restore it from a backup, or run `skillkey setup`",

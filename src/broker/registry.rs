@@ -43,23 +43,33 @@ pub(super) async fn find_version(
     }
     Ok(match db.version(skill_id, hash).await? {
         Some(version) => Ok(version),
-        None if db.has_skill(skill_id).await? => Err(Refusal::UnknownVersion(skill_id.clone(), hash.clone())),
+        None if db.has_skill(skill_id).await? => {
+            Err(Refusal::UnknownVersion(skill_id.clone(), hash.clone()))
+        }
         None => Err(Refusal::UnknownSkill(skill_id.clone())),
     })
 }
 
 /// Even if it has since expired or been revoked.
 fn approved_last(versions: &[StoredVersion]) -> Option<&StoredVersion> {
-    let approved = versions.iter().filter_map(|version| Some((version.approval.as_ref()?.approved_at?, version)));
+    let approved = versions
+        .iter()
+        .filter_map(|version| Some((version.approval.as_ref()?.approved_at?, version)));
     approved.max_by_key(|(at, _)| *at).map(|(_, version)| version)
 }
 
 /// `all` are the versions of its skill.
-pub(super) fn review_reasons(version: &StoredVersion, all: &[StoredVersion], rules: &Rules) -> Vec<String> {
+pub(super) fn review_reasons(
+    version: &StoredVersion,
+    all: &[StoredVersion],
+    rules: &Rules,
+) -> Vec<String> {
     let approved = approved_last(all);
     let manifest = approved.map(|approved| &approved.manifest);
     let mut reasons = version.manifest.review_reasons(&version.skill_id, rules, manifest);
-    if let Some(approved) = approved.filter(|approved| approved.submitted_by != version.submitted_by) {
+    if let Some(approved) =
+        approved.filter(|approved| approved.submitted_by != version.submitted_by)
+    {
         let (new, old) = (&version.submitted_by, &approved.submitted_by);
         reasons.push(format!("was submitted by `{new}`, and the approved version by `{old}`"));
     }
@@ -83,7 +93,10 @@ pub(super) fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &R
 }
 
 /// `versions` are one skill's, newest first.
-fn summarise(versions: &[StoredVersion], live: impl Fn(&SkillId) -> Option<u64>) -> Option<SkillSummary> {
+fn summarise(
+    versions: &[StoredVersion],
+    live: impl Fn(&SkillId) -> Option<u64>,
+) -> Option<SkillSummary> {
     let leading = approved_last(versions).or(versions.first())?;
     let pending = versions.iter().filter(|version| version.standing() == Standing::Pending);
     Some(SkillSummary {

@@ -22,13 +22,19 @@ impl Broker {
 
     async fn visible(&self, caller: &Caller, id: &CredentialId) -> Result<CredentialView> {
         let view = self.store.read().credential_view(id).await?;
-        let view = view.filter(|view| view.caller == caller.name || caller.can(Action::ReadEverything));
-        let view = view.ok_or_else(|| not_found(format_args!("credential {id} that this key may see")))?;
+        let view =
+            view.filter(|view| view.caller == caller.name || caller.can(Action::ReadEverything));
+        let view =
+            view.ok_or_else(|| not_found(format_args!("credential {id} that this key may see")))?;
         caller.require_skill(Some(&view.skill_id))?;
         Ok(view)
     }
 
-    pub async fn credentials(&self, caller: &Caller, filter: &CredentialFilter) -> Result<CredentialList> {
+    pub async fn credentials(
+        &self,
+        caller: &Caller,
+        filter: &CredentialFilter,
+    ) -> Result<CredentialList> {
         let own = (!caller.can(Action::ReadEverything)).then_some(&caller.name);
         if own.is_none() {
             caller.require_skill(filter.skill_id.as_ref())?;
@@ -61,17 +67,19 @@ impl Broker {
 
     /// Makes sure that ended credentials have no token, and records that.
     pub(super) async fn settle(&self, ended: Vec<Credential>) -> Result<()> {
-        let (known, unknown): (Vec<_>, Vec<_>) = ended.into_iter().partition(|it| it.accessor.is_some());
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            ended.into_iter().partition(|it| it.accessor.is_some());
         let mut gone = for_each(known, |credential| async move {
             let Some(accessor) = &credential.accessor else { return Ok((credential, false)) };
             self.vault.revoke_token(accessor).await.map(|was_live| (credential, was_live))
         })
         .await?;
         if !unknown.is_empty() {
-            // The census revokes any token that names one of them. A later one is a finding.
+            // This revokes any token that names one of them. A later one is a finding.
             let began = Timestamp::now();
-            self.census(false).await?;
-            let past_minting = unknown.into_iter().filter(|it| it.requested_at + MINT_WINDOW < began);
+            self.revoke_strays(&self.store.read().open_accessors().await?).await?;
+            let past_minting =
+                unknown.into_iter().filter(|it| it.requested_at + MINT_WINDOW < began);
             gone.extend(past_minting.map(|credential| (credential, false)));
         }
         if gone.is_empty() {
@@ -87,22 +95,35 @@ impl Broker {
     /// Ends credentials whose time is up, and those whose broker died while it was minting.
     pub(super) async fn end_lapsed_credentials(&self) -> Result<()> {
         loop {
-            let lapsed = self.store.read().lapsed_credentials(Timestamp::now() - MINT_WINDOW).await?;
+            let lapsed =
+                self.store.read().lapsed_credentials(Timestamp::now() - MINT_WINDOW).await?;
             if lapsed.is_empty() {
                 return Ok(());
             }
             let mut tx = self.store.begin().await?;
             for credential in lapsed {
                 let Credential { state, expires_at, .. } = credential;
-                let retired_at = tx.approval(&credential.approval).await?.and_then(|it| it.retired_at);
+                let retired_at =
+                    tx.approval(&credential.approval).await?.and_then(|it| it.retired_at);
                 let (state, cause, dead_at) = match state {
-                    CredentialState::Pending => (CredentialState::Failed, "its issuance never finished", None),
-                    _ if retired_at.is_some_and(|at| at < expires_at) => {
-                        (CredentialState::Revoked, "its approval was cut, and then its time ran out", Some(expires_at))
+                    CredentialState::Pending => {
+                        (CredentialState::Failed, "its issuance never finished", None)
                     }
+                    _ if retired_at.is_some_and(|at| at < expires_at) => (
+                        CredentialState::Revoked,
+                        "its approval was cut, and then its time ran out",
+                        Some(expires_at),
+                    ),
                     _ => (CredentialState::Expired, "its time ran out", Some(expires_at)),
                 };
-                tx.end_credential(Actor::broker(), &credential, state, Ending::inferred(cause), dead_at).await?;
+                tx.end_credential(
+                    Actor::broker(),
+                    &credential,
+                    state,
+                    Ending::inferred(cause),
+                    dead_at,
+                )
+                .await?;
             }
             tx.commit().await?;
         }
@@ -132,9 +153,21 @@ impl Broker {
     }
 }
 
-pub(super) async fn mark_released(tx: &mut Tx, actor: Actor, open: &[Credential], cause: &str) -> Result<()> {
+pub(super) async fn mark_released(
+    tx: &mut Tx,
+    actor: Actor,
+    open: &[Credential],
+    cause: &str,
+) -> Result<()> {
     for credential in open.iter().filter(|credential| !credential.has_ended()) {
-        tx.end_credential(actor.clone(), credential, CredentialState::Released, Ending::because(cause), None).await?;
+        tx.end_credential(
+            actor.clone(),
+            credential,
+            CredentialState::Released,
+            Ending::because(cause),
+            None,
+        )
+        .await?;
     }
     Ok(())
 }

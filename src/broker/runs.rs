@@ -16,9 +16,14 @@ use crate::time::Timestamp;
 type Intents = [Option<(Credential, Terms)>; 2];
 
 impl Broker {
-    pub async fn start_run(self: &Arc<Self>, caller: &Caller, request: RunRequest) -> Result<RunStarted> {
+    pub async fn start_run(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: RunRequest,
+    ) -> Result<RunStarted> {
         let _slot = self.admit_issuance().await?;
-        let RunRequest { skill_id, manifest_hash, command, workspace, options, for_seconds } = request;
+        let RunRequest { skill_id, manifest_hash, command, workspace, options, for_seconds } =
+            request;
         let span = Duration::from_secs(for_seconds.map_or(0, |seconds| seconds.get().into()));
         let run = Run {
             run_id: RunId::fresh(),
@@ -34,7 +39,13 @@ impl Broker {
         let (approval, intents) = match self.plan(&mut tx, caller, &run).await? {
             Ok(allowed) => allowed,
             Err(refusal) => {
-                return refuse(tx, caller, Subject::version(&run.skill_id, &run.manifest_hash), refusal).await;
+                return refuse(
+                    tx,
+                    caller,
+                    Subject::version(&run.skill_id, &run.manifest_hash),
+                    refusal,
+                )
+                .await;
             }
         };
         tx.add_run(&run).await?;
@@ -45,7 +56,13 @@ impl Broker {
                 approval: approval.grant.name,
                 credentials,
                 refresh_until: run.refresh_until,
-                grace_seconds: self.settings.timing.run_grace.as_secs().try_into().unwrap_or(u32::MAX),
+                grace_seconds: self
+                    .settings
+                    .timing
+                    .run_grace
+                    .as_secs()
+                    .try_into()
+                    .unwrap_or(u32::MAX),
                 vault: self.vault.endpoint().clone(),
                 rules: self.rules().clone(),
                 private_paths: self.settings.private_paths.clone(),
@@ -64,7 +81,11 @@ impl Broker {
     }
 
     /// A new issuance, judged as the first was.
-    pub async fn refresh_run(self: &Arc<Self>, caller: &Caller, id: &RunId) -> Result<RunCredentials> {
+    pub async fn refresh_run(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &RunId,
+    ) -> Result<RunCredentials> {
         let _slot = self.admit_issuance().await?;
         let mut tx = self.store.begin().await?;
         let run = own_run(&mut tx, caller, id).await?;
@@ -98,12 +119,20 @@ impl Broker {
                 (Credential { run_id, for_supervisor, ..pending(caller, &approval, &terms) }, terms)
             };
             let [skill, supervisor] = Terms::for_run(caller, &manifest, self.rules())?;
-            let intents = [skill.map(|terms| intent(terms, false)), supervisor.map(|terms| intent(terms, true))];
+            let intents = [
+                skill.map(|terms| intent(terms, false)),
+                supervisor.map(|terms| intent(terms, true)),
+            ];
             Ok((approval, intents))
         }))
     }
 
-    async fn mint_for_run(self: &Arc<Self>, mut tx: Tx, approval: &Approval, intents: &Intents) -> Result<RunCredentials> {
+    async fn mint_for_run(
+        self: &Arc<Self>,
+        mut tx: Tx,
+        approval: &Approval,
+        intents: &Intents,
+    ) -> Result<RunCredentials> {
         for (credential, terms) in intents.iter().flatten() {
             intend(&mut tx, credential, terms).await?;
         }
@@ -138,7 +167,8 @@ impl Broker {
     pub(super) async fn pass_on_stop_orders(&self) -> Result<()> {
         if self.stop_orders.receiver_count() > 0 {
             let orders = self.store.read().stop_orders().await?;
-            self.stop_orders.send_if_modified(|known| std::mem::replace(known, orders.clone()) != orders);
+            self.stop_orders
+                .send_if_modified(|known| std::mem::replace(known, orders.clone()) != orders);
         }
         Ok(())
     }
@@ -174,17 +204,31 @@ impl Broker {
         Ok(())
     }
 
-    async fn end_run(&self, mut tx: Tx, actor: Actor, run: &Run, outcome: RunOutcome) -> Result<()> {
+    async fn end_run(
+        &self,
+        mut tx: Tx,
+        actor: Actor,
+        run: &Run,
+        outcome: RunOutcome,
+    ) -> Result<()> {
         let mut open = tx.open_credentials_of_run(&run.run_id).await?;
         // The revocation that stopped the run ends its credentials, and they keep that as their end.
         if run.stop_cause.is_some() {
             for credential in std::mem::take(&mut open) {
-                if tx.approval(&credential.approval).await?.is_some_and(|it| it.retired_at.is_none()) {
+                if tx
+                    .approval(&credential.approval)
+                    .await?
+                    .is_some_and(|it| it.retired_at.is_none())
+                {
                     open.push(credential);
                 }
             }
         }
-        let cause = if outcome == RunOutcome::Lost { "its supervisor fell silent" } else { "its run ended" };
+        let cause = if outcome == RunOutcome::Lost {
+            "its supervisor fell silent"
+        } else {
+            "its run ended"
+        };
         tx.end_run(actor.clone(), run, outcome).await?;
         mark_released(&mut tx, actor, &open, cause).await?;
         tx.commit().await?;
@@ -211,13 +255,22 @@ fn stop_cause(run: &Run) -> Option<String> {
 async fn record(tx: &mut Tx, caller: &Caller, run: &Run, event: RunEvent) -> Result<()> {
     let event = match event {
         RunEvent::Blocked(block) => Event::AccessBlocked(block),
-        RunEvent::SecretUsed { path, field, host, count } => Event::SecretUsed { path, field, host, count },
+        RunEvent::SecretUsed { path, field, host, count } => {
+            Event::SecretUsed { path, field, host, count }
+        }
         RunEvent::Lease { credential_id, path, lease_id } => {
             let credential = tx.credential(&credential_id).await?;
-            let Some(credential) = credential.filter(|it| it.run_id.as_ref() == Some(&run.run_id)) else {
+            let Some(credential) = credential.filter(|it| it.run_id.as_ref() == Some(&run.run_id))
+            else {
                 return Ok(());
             };
-            let lease = Lease { lease_key: lease_id.clone(), path: path.to_string(), lease_id: Some(lease_id), valid_until: None, gone_at: None };
+            let lease = Lease {
+                lease_key: lease_id.clone(),
+                path: path.to_string(),
+                lease_id: Some(lease_id),
+                valid_until: None,
+                gone_at: None,
+            };
             return tx.add_lease(caller.into(), &credential, lease).await;
         }
     };

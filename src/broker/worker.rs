@@ -34,7 +34,11 @@ pub(super) fn start(broker: &Arc<Broker>) {
     repeat!("expiry", |broker| broker.end_what_has_lapsed(), sleep(TICK));
     repeat!("clean-up", |broker| broker.clean_up(), sleep(TICK));
     repeat!("patrol", |broker| broker.patrol(), sleep(patrol_every));
-    repeat!("reconciliation", |broker| async { broker.compare(false).await.map(drop) }, sleep(reconcile_every));
+    repeat!(
+        "reconciliation",
+        |broker| async { broker.compare(false).await.map(drop) },
+        sleep(reconcile_every)
+    );
 }
 
 impl Broker {

@@ -4,8 +4,9 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::api::Problem;
+use crate::api::{Code, Problem};
 use crate::text::Invalid;
+use crate::vault::VaultError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -57,5 +58,16 @@ impl From<Problem> for Failure {
 impl From<Invalid> for Failure {
     fn from(invalid: Invalid) -> Self {
         Self::usage(invalid)
+    }
+}
+
+impl From<VaultError> for Failure {
+    /// Here the token is the user's own, so a denial is a refusal and not an outage.
+    fn from(error: VaultError) -> Self {
+        let problem = Problem::from(error);
+        match problem.is(Code::VaultDenied) {
+            true => Self::refused(&problem.code, problem.detail),
+            false => problem.into(),
+        }
     }
 }

@@ -1,18 +1,31 @@
 //! Arguments and output.
 
+mod approve;
 mod check;
+mod credentials;
 mod failure;
 mod init;
+mod inventory;
+mod keys;
+mod ledger;
+mod operate;
 mod output;
+mod reconcile;
+mod revoke;
 mod run;
 mod sign;
+mod values;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use failure::Failure;
 use output::Output;
+
+use crate::ledger::{CredentialId, RevocationId};
+use crate::manifest::SkillId;
 
 /// A per-skill credential broker for AI agents.
 #[derive(Parser)]
@@ -27,6 +40,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a throwaway Vault and broker on loopback
+    Dev(operate::dev::Args),
+    /// Give a broker its narrow access to Vault, and write its configuration
+    Setup(operate::setup::Args),
+    /// Run the broker
+    Serve(operate::serve::Args),
+    /// Check Vault, the database, the broker and the sandbox
+    Doctor(operate::doctor::Args),
+    /// Manage callers' API keys
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Check a skill's manifest and print its hash, offline
     Check(check::Args),
     /// Draft a manifest from a skill's own text, without running anything
@@ -37,6 +61,36 @@ enum Command {
     Schema,
     /// Run a command as a skill, in a sandbox that holds it to its manifest
     Run(run::Args),
+    /// Submit a version of a skill for review
+    Submit(check::SkillArgs),
+    /// Approve a version, writing its policies with your own VAULT_TOKEN
+    Approve(approve::ApproveArgs),
+    /// Submit and approve, where no second reviewer is needed
+    Add(approve::AddArgs),
+    /// List the skills
+    Skills,
+    /// Show a skill's versions
+    Show { id: SkillId },
+    /// Take a Vault token for an approved version
+    Issue(credentials::IssueArgs),
+    /// List credentials
+    Credentials(credentials::ListArgs),
+    /// Give a credential back, which revokes its token
+    Release { id: CredentialId },
+    /// Cut off a skill, a version or a credential, and print the receipt
+    Revoke(revoke::Args),
+    /// List revocations, or show one's receipt
+    Revocations { id: Option<RevocationId> },
+    /// Compare the ledger with Vault and its audit log
+    Reconcile(reconcile::Args),
+    /// List or acknowledge what reconciliation has found
+    Findings {
+        #[command(subcommand)]
+        command: Option<reconcile::FindingsCommand>,
+    },
+    /// Read, export and verify the ledger
+    #[command(subcommand)]
+    Ledger(ledger::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -52,6 +106,43 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args, output),
         Command::Sign(args) => sign::run(args, output),
         Command::Schema => check::schema(),
+        Command::Dev(args) => on_all_cores(operate::dev::run(args, output)),
+        Command::Serve(args) => on_all_cores(operate::serve::run(args)),
+        Command::Setup(args) => block_on(operate::setup::run(args, output)),
+        Command::Doctor(args) => block_on(operate::doctor::run(args, output)),
+        Command::Keys(command) => block_on(keys::run(command, output)),
+        Command::Submit(args) => block_on(approve::submit(args, output)),
+        Command::Approve(args) => block_on(approve::approve(args, output)),
+        Command::Add(args) => block_on(approve::add(args, output)),
+        Command::Skills => block_on(inventory::skills(output)),
+        Command::Show { id } => block_on(inventory::show(id, output)),
+        Command::Issue(args) => block_on(credentials::issue(args, output)),
+        Command::Credentials(args) => block_on(credentials::list(args, output)),
+        Command::Release { id } => block_on(credentials::release(id, output)),
+        Command::Revoke(args) => block_on(revoke::run(args, output)),
+        Command::Revocations { id } => block_on(revoke::list(id, output)),
+        Command::Reconcile(args) => block_on(reconcile::run(args, output)),
+        Command::Findings { command } => block_on(reconcile::findings(command, output)),
+        Command::Ledger(command) => block_on(ledger::run(command, output)),
     };
     outcome.unwrap_or_else(|failure| output.fail(&failure))
+}
+
+type Outcome = Result<ExitCode, Failure>;
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    run_on(Builder::new_current_thread(), command)
+}
+
+fn on_all_cores(command: impl Future<Output = Outcome>) -> Outcome {
+    run_on(Builder::new_multi_thread(), command)
+}
+
+fn run_on(mut builder: Builder, command: impl Future<Output = Outcome>) -> Outcome {
+    let runtime =
+        builder.enable_all().build().map_err(|error| Failure::unavailable("no_runtime", error))?;
+    let outcome = runtime.block_on(command);
+    // A read of standard input would otherwise hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }

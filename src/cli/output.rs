@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::Failure;
@@ -60,6 +62,25 @@ pub fn write_failure(error: io::Error) -> Failure {
 /// One line on standard error.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", Inert(line));
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// A count and the time taken, on standard error if that is a terminal, until it is dropped.
+pub fn progress(doing: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} {human_pos} ({elapsed})");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = ProgressBar::new_spinner().with_style(style).with_message(doing);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar.with_finish(ProgressFinish::AndClear)
 }
 
 /// Text for people, made of lines and cells that cannot act on the terminal.

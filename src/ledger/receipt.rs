@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use tlog_tiles::{Hash, check_record, record_hash};
 
 use super::{
-    Actor, Checkpoint, CredentialId, Entry, Event, PublicKey, Reason, RevocationId, Subject, Tampering,
+    Actor, Checkpoint, CredentialId, Entry, Event, PublicKey, Reason, RevocationId, Subject,
+    Tampering,
 };
 use crate::manifest::{Digest, ManifestHash, SkillId, VaultPath};
 use crate::policy::{ApprovalName, KeyName};
@@ -215,7 +216,8 @@ impl Receipt {
     pub fn update(&mut self, items: impl IntoIterator<Item = Item>) {
         let mut by_name = BTreeMap::new();
         for item in std::mem::take(&mut self.items).into_iter().chain(items) {
-            let known = by_name.entry((item.kind, item.name.clone())).or_insert_with(|| item.clone());
+            let known =
+                by_name.entry((item.kind, item.name.clone())).or_insert_with(|| item.clone());
             if item.evidence != Evidence::Pending || known.evidence == Evidence::Pending {
                 *known = item;
             }

@@ -55,6 +55,12 @@ pub struct Ttl(u32);
 
 serde_as_text!(Ttl);
 
+impl Ttl {
+    pub fn seconds(self) -> u32 {
+        self.0
+    }
+}
+
 impl Default for Ttl {
     fn default() -> Self {
         Self(30 * 60)

@@ -13,7 +13,10 @@ named_row!(NodeCoverage { node, first_entry_at, last_entry_at, complete_until })
 
 /// Leaves out the credentials that already have a finding of the kind.
 fn without_finding(kind: FindingKind) -> String {
-    format!("NOT EXISTS (SELECT 1 FROM findings WHERE cause = '{}' || credential_id)", cause(kind, ""))
+    format!(
+        "NOT EXISTS (SELECT 1 FROM findings WHERE cause = '{}' || credential_id)",
+        cause(kind, "")
+    )
 }
 
 /// A stretch of marks that no log shows.
@@ -46,7 +49,9 @@ impl Coverage {
         let silences = self.silences.iter().map(|gap| (gap.after.unwrap_or(gap.first), gap.last));
         self.start().is_some_and(|start| start <= from)
             && self.complete_until().is_some_and(|until| to <= until)
-            && silences.chain(self.gaps.iter().copied()).all(|(start, end)| end < from || to < start)
+            && silences
+                .chain(self.gaps.iter().copied())
+                .all(|(start, end)| end < from || to < start)
     }
 }
 
@@ -76,12 +81,17 @@ impl Db {
     }
 
     pub async fn tokens_issued_before(&mut self, time: Timestamp) -> Result<u64> {
-        let sql = "SELECT count(*) FROM credentials WHERE accessor IS NOT NULL AND requested_at < $1";
+        let sql =
+            "SELECT count(*) FROM credentials WHERE accessor IS NOT NULL AND requested_at < $1";
         self.count(sql, params![time]).await
     }
 
     /// Gone from Vault for no known cause, within the given times.
-    pub async fn unexplained_endings(&mut self, from: Timestamp, to: Timestamp) -> Result<Vec<Credential>> {
+    pub async fn unexplained_endings(
+        &mut self,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Result<Vec<Credential>> {
         let sql = format!(
             "SELECT * FROM credentials
              WHERE state = 'ended_unknown' AND dead_at BETWEEN $1 AND $2 AND {}",
@@ -108,7 +118,11 @@ impl Tx {
 
     /// Returns false if the request has been counted before.
     pub async fn count_request(&mut self, request_id: &Label) -> Result<bool> {
-        self.write("INSERT INTO audit_requests VALUES ($1) ON CONFLICT DO NOTHING", params![request_id]).await
+        self.write(
+            "INSERT INTO audit_requests VALUES ($1) ON CONFLICT DO NOTHING",
+            params![request_id],
+        )
+        .await
     }
 
     /// `counted` is how often Vault's own counter says, in that line, that the token has been used.
@@ -121,7 +135,12 @@ impl Tx {
     }
 
     /// Notes how often Vault's own counter says that the token has been used.
-    pub async fn count_uses(&mut self, accessor: &Accessor, uses: u32, at: Timestamp) -> Result<()> {
+    pub async fn count_uses(
+        &mut self,
+        accessor: &Accessor,
+        uses: u32,
+        at: Timestamp,
+    ) -> Result<()> {
         let sql = "UPDATE credentials SET uses_counted = $2, counted_at = $3
                    WHERE accessor = $1 AND uses_counted < $2";
         self.write(sql, params![accessor, uses, at]).await.map(drop)
@@ -154,6 +173,8 @@ impl Tx {
     }
 
     pub async fn move_bookmark(&mut self, node: &Label, bookmark: &str) -> Result<()> {
-        self.write("UPDATE audit_nodes SET bookmark = $2 WHERE node = $1", params![node, bookmark]).await.map(drop)
+        self.write("UPDATE audit_nodes SET bookmark = $2 WHERE node = $1", params![node, bookmark])
+            .await
+            .map(drop)
     }
 }

@@ -17,7 +17,8 @@ use crate::secret::Secret;
 
 /// A released file never changes: sqlx compares its checksum with the one that it stored.
 const SQLITE_MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/1_ledger.sql"), STATE];
-const POSTGRES_MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/1_ledger.sql"), STATE];
+const POSTGRES_MIGRATIONS: &[&str] =
+    &[include_str!("../../migrations/postgres/1_ledger.sql"), STATE];
 const STATE: &str = include_str!("../../migrations/2_state.sql");
 
 #[derive(Clone, Debug)]

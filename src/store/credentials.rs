@@ -69,7 +69,8 @@ impl Credential {
 
 impl super::sql::FromRow for CredentialView {
     fn from_row(row: &super::sql::Row) -> Result<Self> {
-        let (credential, state): (_, CredentialState) = (Credential::from_row(row)?, row.get("current_state")?);
+        let (credential, state): (_, CredentialState) =
+            (Credential::from_row(row)?, row.get("current_state")?);
         Ok(Self {
             credential_id: credential.credential_id,
             skill_id: credential.approval.skill_id().clone(),
@@ -143,7 +144,8 @@ impl Db {
             .and("current_state =", filter.state)
             .and("credential_id <", filter.before.as_ref())
             .and("caller =", caller);
-        let open = if filter.state == Some(CredentialState::Active) { "dead_at IS NULL" } else { "TRUE" };
+        let open =
+            if filter.state == Some(CredentialState::Active) { "dead_at IS NULL" } else { "TRUE" };
         let sql = format!(
             "SELECT * FROM {CURRENT} WHERE {} AND {open} ORDER BY credential_id DESC LIMIT {limit}",
             only.sql()
@@ -174,26 +176,43 @@ impl Db {
         let counts: BTreeMap<String, u64> = rows.into_iter().collect();
         let count = |name: &str| counts.get(name).copied().unwrap_or(0);
         let refused = count("credential_refused");
-        Ok(Totals::new(count("credential_requested") + refused, refused, |state| count(&state.to_string())))
+        Ok(Totals::new(count("credential_requested") + refused, refused, |state| {
+            count(&state.to_string())
+        }))
     }
 
-    pub async fn earlier_attempts(&mut self, caller: &KeyName, key: &Label) -> Result<Vec<Credential>> {
+    pub async fn earlier_attempts(
+        &mut self,
+        caller: &KeyName,
+        key: &Label,
+    ) -> Result<Vec<Credential>> {
         let sql = "SELECT * FROM credentials WHERE caller = $1 AND idempotency_key = $2 AND dead_at IS NULL";
         self.all(sql, params![caller, key]).await
     }
 
     pub async fn open_credentials_of_run(&mut self, run: &RunId) -> Result<Vec<Credential>> {
-        self.all("SELECT * FROM credentials WHERE run_id = $1 AND dead_at IS NULL", params![run]).await
+        self.all("SELECT * FROM credentials WHERE run_id = $1 AND dead_at IS NULL", params![run])
+            .await
     }
 
-    pub async fn open_credentials_of(&mut self, approval: &ApprovalName) -> Result<Vec<Credential>> {
-        let sql = format!("SELECT * FROM credentials WHERE approval = $1 AND dead_at IS NULL LIMIT {CHUNK}");
+    pub async fn open_credentials_of(
+        &mut self,
+        approval: &ApprovalName,
+    ) -> Result<Vec<Credential>> {
+        let sql = format!(
+            "SELECT * FROM credentials WHERE approval = $1 AND dead_at IS NULL LIMIT {CHUNK}"
+        );
         self.all(&sql, params![approval]).await
     }
 
     /// Those whose tokens had been issued by then, and have no known end.
-    pub async fn credentials_alive_at(&mut self, approval: &ApprovalName, time: Timestamp) -> Result<Vec<Credential>> {
-        let sql = "SELECT * FROM credentials WHERE skill_id = $1 AND approval = $2 AND requested_at < $3
+    pub async fn credentials_alive_at(
+        &mut self,
+        approval: &ApprovalName,
+        time: Timestamp,
+    ) -> Result<Vec<Credential>> {
+        let sql =
+            "SELECT * FROM credentials WHERE skill_id = $1 AND approval = $2 AND requested_at < $3
                    AND state IN ('active', 'ended_unknown')";
         self.all(sql, params![approval.skill_id(), approval, time]).await
     }
@@ -249,9 +268,19 @@ impl Tx {
                        requested_at, expires_at)
                    VALUES ($1, $2, $3, $4, 'pending', $5, $6, $7, $8, $9, $10, $11, $12, $13)";
         let values = params![
-            new.credential_id, new.approval, new.approval.skill_id(), new.manifest_hash, new.caller,
-            new.for_supervisor, new.instance_id, new.run_id, new.idempotency_key, Json(&new.scope),
-            new.num_uses, new.requested_at, new.expires_at
+            new.credential_id,
+            new.approval,
+            new.approval.skill_id(),
+            new.manifest_hash,
+            new.caller,
+            new.for_supervisor,
+            new.instance_id,
+            new.run_id,
+            new.idempotency_key,
+            Json(&new.scope),
+            new.num_uses,
+            new.requested_at,
+            new.expires_at
         ];
         self.write(sql, values).await.map(drop)
     }
@@ -285,7 +314,8 @@ impl Tx {
         ending: Ending,
         dead_at: Option<Timestamp>,
     ) -> Result<bool> {
-        let sql = "UPDATE credentials SET state = $3, ended_at = $4, dead_at = coalesce($5, dead_at)
+        let sql =
+            "UPDATE credentials SET state = $3, ended_at = $4, dead_at = coalesce($5, dead_at)
                    WHERE credential_id = $1 AND state = $2";
         let ended_at = dead_at.unwrap_or_else(Timestamp::now);
         let values = params![credential.credential_id, credential.state, state, ended_at, dead_at];

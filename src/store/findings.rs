@@ -47,7 +47,11 @@ impl Tx {
     }
 
     /// Lets a fault whose finding was acknowledged be raised again.
-    pub async fn forget_acknowledged(&mut self, object: impl Display, kind: FindingKind) -> Result<()> {
+    pub async fn forget_acknowledged(
+        &mut self,
+        object: impl Display,
+        kind: FindingKind,
+    ) -> Result<()> {
         let sql = "UPDATE findings SET cause = finding_id WHERE cause = $1 AND acknowledged_by IS NOT NULL";
         self.write(sql, params![cause(kind, object)]).await.map(drop)
     }

@@ -43,12 +43,24 @@ impl Db {
 
 impl Tx {
     /// Does nothing if it is known: both a supervisor and the audit log may tell of it.
-    pub async fn add_lease(&mut self, actor: Actor, holder: &Credential, lease: Lease) -> Result<()> {
+    pub async fn add_lease(
+        &mut self,
+        actor: Actor,
+        holder: &Credential,
+        lease: Lease,
+    ) -> Result<()> {
         let Lease { lease_key, path, lease_id, valid_until, .. } = lease;
         let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4, $5, NULL) ON CONFLICT DO NOTHING";
-        if self.write(sql, params![lease_key, holder.credential_id, path, lease_id, valid_until]).await? {
+        if self
+            .write(sql, params![lease_key, holder.credential_id, path, lease_id, valid_until])
+            .await?
+        {
             let lease_id = lease_id.as_ref().map(Label::to_string);
-            self.record(actor, holder.subject(), Event::LeaseGranted { path, lease_id, valid_until });
+            self.record(
+                actor,
+                holder.subject(),
+                Event::LeaseGranted { path, lease_id, valid_until },
+            );
         }
         Ok(())
     }

@@ -67,17 +67,22 @@ impl Db {
             return Ok(Frontier::default());
         };
         let size = last + 1;
-        if known.size() == size && known.tip().is_some_and(|tip| hashes.ends_with(&tip.to_string())) {
+        if known.size() == size && known.tip().is_some_and(|tip| hashes.ends_with(&tip.to_string()))
+        {
             return Ok(known);
         }
         Ok(Frontier::resume(size, self.hashes(&Frontier::locations(size)).await?))
     }
 
     async fn hashes(&mut self, locations: &[HashLocation]) -> Result<Vec<Hash>> {
-        let sql = format!("SELECT seq, hashes FROM ledger WHERE seq IN {}", placeholders(0, locations.len()));
+        let sql = format!(
+            "SELECT seq, hashes FROM ledger WHERE seq IN {}",
+            placeholders(0, locations.len())
+        );
         let params = locations.iter().flat_map(|location| params![location.seq]).collect();
         let rows: HashMap<u64, String> = self.all(&sql, params).await?.into_iter().collect();
-        let hash = |at: &HashLocation| hash_at(rows.get(&at.seq).map_or("", String::as_str), at.level);
+        let hash =
+            |at: &HashLocation| hash_at(rows.get(&at.seq).map_or("", String::as_str), at.level);
         locations.iter().map(hash).collect()
     }
 
@@ -107,11 +112,20 @@ impl Db {
     }
 
     /// Newest first.
-    pub async fn last_entries(&mut self, filter: &LedgerFilter, limit: u32) -> Result<Vec<StoredEntry>> {
+    pub async fn last_entries(
+        &mut self,
+        filter: &LedgerFilter,
+        limit: u32,
+    ) -> Result<Vec<StoredEntry>> {
         self.entries(matching(filter), "DESC", limit).await
     }
 
-    async fn entries(&mut self, only: Conditions, order: &str, limit: u32) -> Result<Vec<StoredEntry>> {
+    async fn entries(
+        &mut self,
+        only: Conditions,
+        order: &str,
+        limit: u32,
+    ) -> Result<Vec<StoredEntry>> {
         let sql = format!(
             "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT {limit}",
             only.sql()

@@ -77,7 +77,11 @@ impl FromRow for Approval {
 }
 
 impl Db {
-    pub async fn version(&mut self, skill_id: &SkillId, hash: &ManifestHash) -> Result<Option<StoredVersion>> {
+    pub async fn version(
+        &mut self,
+        skill_id: &SkillId,
+        hash: &ManifestHash,
+    ) -> Result<Option<StoredVersion>> {
         let sql = format!("{VERSIONS} WHERE v.skill_id = $1 AND v.manifest_hash = $2");
         self.first(&sql, params![skill_id, hash]).await
     }
@@ -105,7 +109,10 @@ impl Db {
     }
 
     /// Those that may have objects in Vault, of one skill or of all.
-    pub async fn uncleared_approvals(&mut self, skill_id: Option<&SkillId>) -> Result<Vec<Approval>> {
+    pub async fn uncleared_approvals(
+        &mut self,
+        skill_id: Option<&SkillId>,
+    ) -> Result<Vec<Approval>> {
         let only = Conditions::default().and("skill_id =", skill_id);
         let sql = format!("SELECT * FROM approvals WHERE cleared_at IS NULL AND {}", only.sql());
         self.all(&sql, only.params).await
@@ -136,25 +143,45 @@ impl Db {
 }
 
 impl Tx {
-    pub async fn add_version(&mut self, version: &StoredVersion, files: &FileDigests) -> Result<bool> {
+    pub async fn add_version(
+        &mut self,
+        version: &StoredVersion,
+        files: &FileDigests,
+    ) -> Result<bool> {
         let StoredVersion { skill_id, manifest_hash, package_digest, .. } = version;
         let StoredVersion { submitted_by, submitted_at, manifest, .. } = version;
         let sql = "INSERT INTO versions
                    (skill_id, manifest_hash, package_digest, submitted_by, submitted_at, manifest, files)
                    VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
         let (manifest, files) = (Json(manifest), Json(files));
-        let values =
-            params![skill_id, manifest_hash, package_digest, submitted_by, submitted_at, manifest, files];
+        let values = params![
+            skill_id,
+            manifest_hash,
+            package_digest,
+            submitted_by,
+            submitted_at,
+            manifest,
+            files
+        ];
         self.write(sql, values).await
     }
 
     pub async fn propose(&mut self, approval: &Approval, reinstate: bool) -> Result<()> {
-        let Approval { skill_id, manifest_hash, reviewer, proposed_at, expires_at, grant, .. } = approval;
-        let sql = "INSERT INTO approvals (name, skill_id, manifest_hash, state, reviewer, reinstate,
+        let Approval { skill_id, manifest_hash, reviewer, proposed_at, expires_at, grant, .. } =
+            approval;
+        let sql =
+            "INSERT INTO approvals (name, skill_id, manifest_hash, state, reviewer, reinstate,
                                           proposed_at, expires_at, vault_objects)
                    VALUES ($1, $2, $3, 'proposed', $4, $5, $6, $7, $8)";
         let values = params![
-            grant.name, skill_id, manifest_hash, reviewer, reinstate, proposed_at, expires_at, Json(grant)
+            grant.name,
+            skill_id,
+            manifest_hash,
+            reviewer,
+            reinstate,
+            proposed_at,
+            expires_at,
+            Json(grant)
         ];
         self.write(sql, values).await.map(drop)
     }
@@ -178,7 +205,11 @@ impl Tx {
     ) -> Result<()> {
         let name = approval.name();
         self.write("UPDATE approvals SET state = $2 WHERE name = $1", params![name, state]).await?;
-        self.record(actor, approval.subject(), Event::ApprovalEnded { approval: name.clone(), state });
+        self.record(
+            actor,
+            approval.subject(),
+            Event::ApprovalEnded { approval: name.clone(), state },
+        );
         Ok(())
     }
 
@@ -193,7 +224,11 @@ impl Tx {
                    RETURNING manifest_hash";
         if let Some(hash) = self.writing().value(sql, params![name, Timestamp::now()]).await? {
             let subject = Subject::version(name.skill_id(), &hash);
-            self.record(Actor::broker(), subject, Event::ApprovalCleared { approval: name.clone() });
+            self.record(
+                Actor::broker(),
+                subject,
+                Event::ApprovalCleared { approval: name.clone() },
+            );
         }
         Ok(())
     }

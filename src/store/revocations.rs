@@ -24,7 +24,8 @@ impl Db {
     }
 
     async fn receipts(&mut self, which: &str) -> Result<Vec<Receipt>> {
-        let receipts = self.column(&format!("SELECT receipt FROM revocations {which}"), params![]).await?;
+        let receipts =
+            self.column(&format!("SELECT receipt FROM revocations {which}"), params![]).await?;
         Ok(receipts.into_iter().map(|Json(receipt)| receipt).collect())
     }
 

@@ -53,7 +53,8 @@ impl Db {
 
     /// Why each run that is still going must stop.
     pub async fn stop_orders(&mut self) -> Result<HashMap<RunId, String>> {
-        let sql = "SELECT run_id, stop_cause FROM runs WHERE outcome IS NULL AND stop_cause IS NOT NULL";
+        let sql =
+            "SELECT run_id, stop_cause FROM runs WHERE outcome IS NULL AND stop_cause IS NOT NULL";
         Ok(self.all(sql, params![]).await?.into_iter().collect())
     }
 
@@ -65,9 +66,11 @@ impl Db {
 impl Tx {
     pub async fn add_run(&mut self, run: &Run) -> Result<()> {
         let Run { run_id, skill_id, manifest_hash, caller, refresh_until, .. } = run;
-        let sql = "INSERT INTO runs (run_id, skill_id, manifest_hash, caller, refresh_until, heard_at)
+        let sql =
+            "INSERT INTO runs (run_id, skill_id, manifest_hash, caller, refresh_until, heard_at)
                    VALUES ($1, $2, $3, $4, $5, $6)";
-        let values = params![run_id, skill_id, manifest_hash, caller, refresh_until, Timestamp::now()];
+        let values =
+            params![run_id, skill_id, manifest_hash, caller, refresh_until, Timestamp::now()];
         self.write(sql, values).await.map(drop)
     }
 

@@ -60,7 +60,11 @@ impl Db {
         Self { link, failure: None }
     }
 
-    pub(super) async fn all<T: FromRow>(&mut self, sql: &str, params: Vec<Value>) -> Result<Vec<T>> {
+    pub(super) async fn all<T: FromRow>(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+    ) -> Result<Vec<T>> {
         let rows = in_time(async {
             on_link!(&mut self.link, sql, params, |query, executor, row| {
                 Ok(query.fetch_all(executor).await?.into_iter().map(row).collect::<Vec<_>>())
@@ -70,16 +74,28 @@ impl Db {
         rows.iter().map(T::from_row).collect()
     }
 
-    pub(super) async fn first<T: FromRow>(&mut self, sql: &str, params: Vec<Value>) -> Result<Option<T>> {
+    pub(super) async fn first<T: FromRow>(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+    ) -> Result<Option<T>> {
         Ok(self.all(sql, params).await?.into_iter().next())
     }
 
     /// For a query of one column.
-    pub(super) async fn column<T: FromSql>(&mut self, sql: &str, params: Vec<Value>) -> Result<Vec<T>> {
+    pub(super) async fn column<T: FromSql>(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+    ) -> Result<Vec<T>> {
         Ok(self.all(sql, params).await?.into_iter().map(|(value,)| value).collect())
     }
 
-    pub(super) async fn value<T: FromSql>(&mut self, sql: &str, params: Vec<Value>) -> Result<Option<T>> {
+    pub(super) async fn value<T: FromSql>(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+    ) -> Result<Option<T>> {
         Ok(self.column(sql, params).await?.pop())
     }
 
@@ -88,7 +104,12 @@ impl Db {
     }
 
     /// Inserts many rows with few statements. `clause` follows the values.
-    pub(super) async fn insert(&mut self, table: &str, rows: Vec<Vec<Value>>, clause: &str) -> Result<()> {
+    pub(super) async fn insert(
+        &mut self,
+        table: &str,
+        rows: Vec<Vec<Value>>,
+        clause: &str,
+    ) -> Result<()> {
         let mut rows = rows.into_iter();
         while rows.len() > 0 {
             // Powers of two keep the prepared statements few.
@@ -98,7 +119,11 @@ impl Db {
                 tuples.push(placeholders(params.len(), row.len()));
                 params.extend(row);
             }
-            self.execute(&format!("INSERT INTO {table} VALUES {} {clause}", tuples.join(",")), params).await?;
+            self.execute(
+                &format!("INSERT INTO {table} VALUES {} {clause}", tuples.join(",")),
+                params,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -322,7 +347,10 @@ integer_columns! {
 
 pub(super) struct Json<T>(pub T);
 
-#[expect(clippy::expect_used, reason = "our types have only text keys, and never fail to serialise")]
+#[expect(
+    clippy::expect_used,
+    reason = "our types have only text keys, and never fail to serialise"
+)]
 pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("plain data")
 }

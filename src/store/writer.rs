@@ -101,8 +101,12 @@ impl Writer {
 impl Batch {
     async fn open(pool: &Pool, known: Frontier) -> Result<Self> {
         let mut db = Db::new(match pool {
-            Pool::Sqlite(pool) => Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?),
-            Pool::Postgres(pool) => Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?),
+            Pool::Sqlite(pool) => {
+                Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?)
+            }
+            Pool::Postgres(pool) => {
+                Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?)
+            }
         });
         let tree = db.tree_from(known).await?;
         Ok(Self { db, tree, entries: Vec::new(), half_written: false, waiting: Vec::new() })

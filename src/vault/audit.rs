@@ -27,12 +27,23 @@ pub struct Logged {
 }
 
 pub enum Sighting {
-    Mark { sent_at: Timestamp },
+    Mark {
+        sent_at: Timestamp,
+    },
     /// The broker minted the credential's token, which the log knows by these hashes.
-    Minted { credential_id: CredentialId, hashes: Vec<String> },
-    MintedByOther { approval: ApprovalName, by: String },
+    Minted {
+        credential_id: CredentialId,
+        hashes: Vec<String>,
+    },
+    MintedByOther {
+        approval: ApprovalName,
+        by: String,
+    },
     /// Someone revoked all of the role's tokens.
-    RoleRevoked { approval: ApprovalName, by: String },
+    RoleRevoked {
+        approval: ApprovalName,
+        by: String,
+    },
     Edited(Edit),
     /// Something that a token did or had done to it. It may not be one of ours.
     Token(Trace, Deed),
@@ -49,9 +60,18 @@ pub struct Trace {
 pub enum Deed {
     Preflight,
     /// `uses_left` is from before the call, and is absent if the token was dead.
-    Call { path: String, operation: String, allowed: bool, uses_left: Option<u32> },
+    Call {
+        path: String,
+        operation: String,
+        allowed: bool,
+        uses_left: Option<u32>,
+    },
     /// A certificate has no lease, so nothing ends it before its time.
-    Leased { path: String, lease_id: Option<Label>, valid_until: Option<Timestamp> },
+    Leased {
+        path: String,
+        lease_id: Option<Label>,
+        valid_until: Option<Timestamp>,
+    },
     RevokedItself,
     RevokedBy(String),
 }
@@ -149,7 +169,9 @@ pub fn read(line: &[u8], prefix: &Prefix) -> Option<Logged> {
 impl Line<'_> {
     fn mark(&self) -> Option<Sighting> {
         let id = self.request.headers.get("x-correlation-id")?.first()?;
-        Some(Sighting::Mark { sent_at: Timestamp::from_millis(id.strip_prefix(MARK)?.parse().ok()?) })
+        Some(Sighting::Mark {
+            sent_at: Timestamp::from_millis(id.strip_prefix(MARK)?.parse().ok()?),
+        })
     }
 
     fn call(&self) -> Option<Sighting> {
@@ -181,11 +203,17 @@ impl Line<'_> {
                 return Some(Sighting::MintedByOther { approval, by });
             }
             let hashes = [&minted?.accessor, &minted?.client_token].into_iter().flatten().cloned();
-            return Some(Sighting::Minted { credential_id: minted?.claim()?, hashes: hashes.collect() });
+            return Some(Sighting::Minted {
+                credential_id: minted?.claim()?,
+                hashes: hashes.collect(),
+            });
         }
         let revoked = |field| {
             let hash = fields(self.request.data)?.get(field)?.as_str()?.to_owned();
-            Some(Sighting::Token(Trace { hashes: vec![hash], claim: None }, Deed::RevokedBy(by.clone())))
+            Some(Sighting::Token(
+                Trace { hashes: vec![hash], claim: None },
+                Deed::RevokedBy(by.clone()),
+            ))
         };
         match path {
             "auth/token/revoke-accessor" => revoked("accessor"),
@@ -224,9 +252,11 @@ impl Line<'_> {
         let deed = match lease_id.filter(|id| !id.is_empty()) {
             Some(id) => Deed::Leased { path, lease_id: id.parse().ok(), valid_until: None },
             None => {
-                let data = fields(self.response.data).filter(|data| data.get("serial_number").is_some())?;
+                let data = fields(self.response.data)
+                    .filter(|data| data.get("serial_number").is_some())?;
                 let until = data.get("expiration").and_then(Value::as_i64);
-                let valid_until = until.map(|until| Timestamp::from_millis(until.saturating_mul(1000)));
+                let valid_until =
+                    until.map(|until| Timestamp::from_millis(until.saturating_mul(1000)));
                 Deed::Leased { path, lease_id: None, valid_until }
             }
         };

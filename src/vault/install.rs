@@ -79,13 +79,16 @@ impl Vault {
     /// Has Vault write its audit log to the file, unless a device already does.
     pub async fn audit_to(&self, prefix: &Prefix, file: &Path) -> Result<()> {
         let devices = self.mounted_at("sys/audit").await?;
-        let mut files = devices.0.values().filter_map(|device| device.options.as_ref()?.get("file_path"));
+        let mut files =
+            devices.0.values().filter_map(|device| device.options.as_ref()?.get("file_path"));
         if files.any(|path| Path::new(path) == file) {
             return Ok(());
         }
         let names = (1..).map(|n| prefix.service(&format!("audit-{n}")));
         let name = names.into_iter().find(|name| !devices.0.contains_key(&format!("{name}/")));
         let device = json!({"type": "file", "options": {"file_path": file.to_string_lossy()}});
-        self.call(Call::post(format!("sys/audit/{}", name.unwrap_or_default()), device)).await.map(drop)
+        self.call(Call::post(format!("sys/audit/{}", name.unwrap_or_default()), device))
+            .await
+            .map(drop)
     }
 }

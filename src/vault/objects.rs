@@ -60,8 +60,11 @@ impl Vault {
         ) -> Option<Drift> {
             let absent = found.is_none();
             let fault = if absent { "is not in Vault" } else { "differs from what was approved" };
-            (found.as_ref() != Some(approved))
-                .then(|| Drift { kind, absent, detail: format!("{object} {fault}") })
+            (found.as_ref() != Some(approved)).then(|| Drift {
+                kind,
+                absent,
+                detail: format!("{object} {fault}"),
+            })
         }
         let mut drift = Vec::new();
         for policy in &grant.policies {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reqwest::header::HeaderValue;
-use rustify::enums::{RequestMethod, RequestType, ResponseType};
-use rustify::errors::ClientError;
 use rustify::Endpoint;
 use rustify::client::Client as _;
+use rustify::enums::{RequestMethod, RequestType, ResponseType};
+use rustify::errors::ClientError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -81,7 +81,8 @@ impl Vault {
         let token = transport::token_from_env("VAULT_TOKEN", &hint)?;
         let ca_file = std::env::var_os("VAULT_CACERT").filter(|file| !file.is_empty());
         let ca_pem = ca_file.map(std::fs::read_to_string).transpose();
-        let ca_pem = ca_pem.map_err(|error| Invalid(format!("cannot read VAULT_CACERT: {error}")))?;
+        let ca_pem =
+            ca_pem.map_err(|error| Invalid(format!("cannot read VAULT_CACERT: {error}")))?;
         Self::new(VaultEndpoint { address, ca_pem }, Login::Token(token))
     }
 

@@ -42,6 +42,10 @@ pub(super) struct Mount {
 }
 
 impl Mounts {
+    pub fn has(&self, path: &str) -> bool {
+        self.0.contains_key(path)
+    }
+
     pub fn can_give_dynamic(&self, path: &VaultPath) -> bool {
         self.under_dynamic_engine(path).is_some_and(|rest| !rest.starts_with("static"))
     }
@@ -83,7 +87,8 @@ impl Vault {
         let mut forms = vec![text.to_owned()];
         for device in self.mounted_at("sys/audit").await?.0.keys() {
             let path = format!("sys/audit-hash/{}", device.trim_end_matches('/'));
-            let hashed: Hashed = self.call(Call::post(path, json!({"input": text}))).await?.data()?;
+            let hashed: Hashed =
+                self.call(Call::post(path, json!({"input": text}))).await?.data()?;
             forms.push(hashed.hash);
         }
         Ok(forms)

@@ -90,7 +90,8 @@ impl Vault {
             ttl: Some(format!("{}s", terms.ttl_seconds)),
             ..CreateRoleTokenRequest::default()
         };
-        let options = Options { correlation_id: Some(credential_id.as_str()), ..Options::default() };
+        let options =
+            Options { correlation_id: Some(credential_id.as_str()), ..Options::default() };
         let Minted { auth, warnings } = self.call_with(request, options).await?.parse()?;
 
         let mismatch = [

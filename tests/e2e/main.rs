@@ -8,8 +8,11 @@
     reason = "a test fails by panicking"
 )]
 
+mod broker;
 mod check;
 mod onboard;
 mod run;
 mod sandbox;
 mod scripts;
+#[allow(dead_code, unused_imports, reason = "tests for some of it are still to come")]
+mod support;

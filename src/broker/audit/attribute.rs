@@ -34,13 +34,18 @@ pub enum Fact {
 impl Broker {
     pub(super) async fn attribute(&self, lines: &[u8]) -> Result<Batch> {
         let (mut batch, mut known) = (Batch::default(), HashMap::new());
-        for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+        for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty())
+        {
             batch.lines += 1;
-            let Some(Logged { request_id, time, sighting }) = audit::read(line, &self.settings.prefix) else {
+            let Some(Logged { request_id, time, sighting }) =
+                audit::read(line, &self.settings.prefix)
+            else {
                 batch.unreadable += 1;
                 continue;
             };
-            batch.span = Some(batch.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+            batch.span = Some(
+                batch.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))),
+            );
             let fact = match sighting {
                 None => None,
                 Some(Sighting::Mark { sent_at }) => {
@@ -48,7 +53,9 @@ impl Broker {
                     None
                 }
                 Some(Sighting::Minted { credential_id, hashes }) => {
-                    batch.aliases.extend(hashes.into_iter().map(|hash| (hash, credential_id.clone())));
+                    batch
+                        .aliases
+                        .extend(hashes.into_iter().map(|hash| (hash, credential_id.clone())));
                     None
                 }
                 Some(Sighting::Edited(edit)) => {
@@ -59,8 +66,12 @@ impl Broker {
                     let owner = self.owner(trace, &mut known, &mut batch.aliases).await?;
                     owner.map(|credential_id| Fact::Token(credential_id, deed))
                 }
-                Some(Sighting::MintedByOther { approval, by }) => Some(Fact::MintedByOther { approval, by }),
-                Some(Sighting::RoleRevoked { approval, by }) => Some(Fact::RoleRevoked { approval, by }),
+                Some(Sighting::MintedByOther { approval, by }) => {
+                    Some(Fact::MintedByOther { approval, by })
+                }
+                Some(Sighting::RoleRevoked { approval, by }) => {
+                    Some(Fact::RoleRevoked { approval, by })
+                }
             };
             batch.facts.extend(fact.map(|fact| (request_id, time, fact)));
         }
@@ -87,23 +98,35 @@ impl Broker {
         // No log that we have read shows its mint, so check the claim against the accessor's hash.
         if owner.is_none()
             && let Some(claim) = claim
-            && let Some(accessor) = self.store.read().credential(&claim).await?.and_then(|it| it.accessor)
-            && self.vault.logged_forms(accessor.as_str()).await?.iter().any(|form| hashes.contains(form))
+            && let Some(accessor) =
+                self.store.read().credential(&claim).await?.and_then(|it| it.accessor)
+            && self
+                .vault
+                .logged_forms(accessor.as_str())
+                .await?
+                .iter()
+                .any(|form| hashes.contains(form))
         {
             owner = Some(claim);
         }
         if let Some(owner) = &owner {
-            let unstored = hashes.into_iter().filter(|hash| stored.get(hash).is_none_or(Option::is_none));
+            let unstored =
+                hashes.into_iter().filter(|hash| stored.get(hash).is_none_or(Option::is_none));
             new.extend(unstored.map(|hash| (hash, owner.clone())));
         }
         Ok(owner)
     }
 
     /// To write the approved text again is no drift, whenever Vault's clock says that it was.
-    async fn judge_edit(&self, edit: Edit, time: Timestamp) -> Result<Option<(ApprovalName, Drift)>> {
+    async fn judge_edit(
+        &self,
+        edit: Edit,
+        time: Timestamp,
+    ) -> Result<Option<(ApprovalName, Drift)>> {
         let Edit { approval: name, policy, body, by } = edit;
         let approval = self.store.read().approval(&name).await?;
-        let Some(approval) = approval.filter(|it| it.approved_at.is_some_and(|at| at < time)) else {
+        let Some(approval) = approval.filter(|it| it.approved_at.is_some_and(|at| at < time))
+        else {
             return Ok(None);
         };
         let (kind, object, approved) = match &policy {
@@ -111,7 +134,11 @@ impl Broker {
             Some(policy) => {
                 let ours = approval.grant.policies.iter().find(|ours| ours.name == *policy);
                 let text = ours.map(|ours| &ours.text);
-                (FindingKind::PolicyDrift, format!("policy {policy}"), json!({"policy": text, "rules": text, "name": policy}))
+                (
+                    FindingKind::PolicyDrift,
+                    format!("policy {policy}"),
+                    json!({"policy": text, "rules": text, "name": policy}),
+                )
             }
         };
         let verb = match &body {
@@ -130,7 +157,11 @@ impl Broker {
             match pair {
                 (ours, logged) if ours == logged => {}
                 (Value::Object(ours), Value::Object(logged)) => {
-                    pairs.extend(logged.iter().map(|(key, value)| (ours.get(key).unwrap_or(&Value::Null), value)));
+                    pairs.extend(
+                        logged
+                            .iter()
+                            .map(|(key, value)| (ours.get(key).unwrap_or(&Value::Null), value)),
+                    );
                 }
                 (Value::Array(ours), Value::Array(logged)) if ours.len() == logged.len() => {
                     pairs.extend(ours.iter().zip(logged));

@@ -70,7 +70,9 @@ pub fn next_chunk(path: &Path, from: Option<Bookmark>) -> io::Result<Option<Chun
     match generations.by_ref().find(|generation| generation.head == from.head) {
         Some(mut ours) => match ours.read(from.offset, false)? {
             Some(chunk) => Ok(Some(Chunk { has_more: true, ..chunk })),
-            None => generations.next().map_or(Ok(None), |mut next| next.read(0, false).map(with_more)),
+            None => {
+                generations.next().map_or(Ok(None), |mut next| next.read(0, false).map(with_more))
+            }
         },
         None => match Generation::open(path) {
             Ok(Some(mut current)) => current.read(0, true),
@@ -103,10 +105,12 @@ impl Generation {
     /// `None` unless it begins with a whole line that could be an audit line.
     fn open(path: &Path) -> io::Result<Option<Self>> {
         let file = File::open(path)?;
-        let (modified, mut reader, mut head) = (file.metadata()?.modified()?, BufReader::new(file), Vec::new());
+        let (modified, mut reader, mut head) =
+            (file.metadata()?.modified()?, BufReader::new(file), Vec::new());
         let length = reader.by_ref().take(HEAD_BYTES).read_until(b'\n', &mut head)?;
         let is_whole = head.ends_with(b"\n") || length as u64 == HEAD_BYTES;
-        let is_text = !head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+        let is_text =
+            !head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         Ok((is_whole && is_text).then(|| Self { reader, head: Digest::of(&head), modified }))
     }
 
@@ -118,7 +122,8 @@ impl Generation {
         let (mut lines, mut offset) = (Vec::new(), start);
         while lines.len() < CHUNK_BYTES {
             let kept = lines.len();
-            let mut length = self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut lines)? as u64;
+            let mut length =
+                self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut lines)? as u64;
             if length == 0 || !lines.ends_with(b"\n") {
                 lines.truncate(kept);
                 // Vault is still writing it.
@@ -129,7 +134,8 @@ impl Generation {
             }
             offset += length;
         }
-        let (bookmark, has_more) = (Bookmark { head: self.head.clone(), offset }, lines.len() >= CHUNK_BYTES);
+        let (bookmark, has_more) =
+            (Bookmark { head: self.head.clone(), offset }, lines.len() >= CHUNK_BYTES);
         Ok((offset > start).then_some(Chunk { lines, bookmark, has_more, lost_its_place }))
     }
 }
@@ -151,7 +157,11 @@ mod tests {
         }
 
         fn append(&self, name: &str, text: &str, age: u64) {
-            let mut file = File::options().create(true).append(true).open(self.folder.path().join(name)).unwrap();
+            let mut file = File::options()
+                .create(true)
+                .append(true)
+                .open(self.folder.path().join(name))
+                .unwrap();
             file.write_all(text.as_bytes()).unwrap();
             file.set_modified(SystemTime::now() - std::time::Duration::from_secs(age)).unwrap();
         }
@@ -163,7 +173,9 @@ mod tests {
         /// All that is new, with `!` where lines may be lost.
         fn read(&mut self) -> String {
             let mut text = String::new();
-            while let Some(chunk) = next_chunk(&self.folder.path().join("audit.log"), self.bookmark.clone()).unwrap() {
+            while let Some(chunk) =
+                next_chunk(&self.folder.path().join("audit.log"), self.bookmark.clone()).unwrap()
+            {
                 text += if chunk.lost_its_place { "!" } else { "" };
                 text += std::str::from_utf8(&chunk.lines).unwrap();
                 self.bookmark = Some(chunk.bookmark.to_string().parse().unwrap());

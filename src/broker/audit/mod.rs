@@ -22,7 +22,8 @@ impl Broker {
         caller.require_skill(None)?;
         let batch = self.attribute(lines).await?;
         if batch.span.is_none() && batch.unreadable > 0 {
-            return Err(Code::InvalidRequest.because("no line of that is from a Vault audit log in JSON format"));
+            return Err(Code::InvalidRequest
+                .because("no line of that is from a Vault audit log in JSON format"));
         }
         self.record_lines(caller.into(), node, batch, None).await
     }
@@ -95,14 +96,27 @@ impl Broker {
             record_gap(&mut tx, node, from, to, cause).await?;
             tx.commit().await?;
         }
-        self.record_lines(Actor::vault_log(), node, batch, Some(chunk.bookmark.to_string())).await?;
+        self.record_lines(Actor::vault_log(), node, batch, Some(chunk.bookmark.to_string()))
+            .await?;
         Ok(chunk.has_more)
     }
 }
 
-async fn record_gap(tx: &mut Tx, node: &Label, from: Timestamp, to: Timestamp, cause: &str) -> Result<()> {
+async fn record_gap(
+    tx: &mut Tx,
+    node: &Label,
+    from: Timestamp,
+    to: Timestamp,
+    cause: &str,
+) -> Result<()> {
     let detail = format!("the audit log of {node} may lack lines between {from} and {to}: {cause}");
-    if tx.raise(format!("{node}:{from}"), Finding::new(FindingKind::AuditGap, Subject::default(), detail)).await? {
+    if tx
+        .raise(
+            format!("{node}:{from}"),
+            Finding::new(FindingKind::AuditGap, Subject::default(), detail),
+        )
+        .await?
+    {
         tx.add_gap(from, to).await?;
         let gap = Event::AuditGap { node: node.clone(), from, to, cause: cause.into() };
         tx.record(Actor::broker(), Subject::default(), gap);

@@ -56,7 +56,13 @@ impl Broker {
         }
         if lines > 0 {
             let complete_until = marks.into_iter().max();
-            tx.extend_coverage(&NodeCoverage { node: node.clone(), first_entry_at, last_entry_at, complete_until }).await?;
+            tx.extend_coverage(&NodeCoverage {
+                node: node.clone(),
+                first_entry_at,
+                last_entry_at,
+                complete_until,
+            })
+            .await?;
             self.has_log.store(true, Ordering::Relaxed);
         }
         if let Some(bookmark) = bookmark {
@@ -84,14 +90,24 @@ impl Line<'_> {
                 }
             }
             Fact::MintedByOther { approval, by } => {
-                let detail = format!("{by} minted a token through role {approval} at {}, without the broker", self.source.time);
-                let finding = Finding::new(FindingKind::UnknownToken, Subject::skill(approval.skill_id()), detail);
+                let detail = format!(
+                    "{by} minted a token through role {approval} at {}, without the broker",
+                    self.source.time
+                );
+                let finding = Finding::new(
+                    FindingKind::UnknownToken,
+                    Subject::skill(approval.skill_id()),
+                    detail,
+                );
                 self.tx.raise(&self.request_id, finding).await?;
             }
             Fact::RoleRevoked { approval, by } => {
                 let cause = format!("{by} revoked all tokens of its role in Vault");
-                for credential in self.tx.credentials_alive_at(&approval, self.source.time - CLOCK_SLACK).await? {
-                    self.end(&credential, CredentialState::Revoked, Ending::because(&cause)).await?;
+                for credential in
+                    self.tx.credentials_alive_at(&approval, self.source.time - CLOCK_SLACK).await?
+                {
+                    self.end(&credential, CredentialState::Revoked, Ending::because(&cause))
+                        .await?;
                 }
             }
         }
@@ -115,7 +131,12 @@ impl Line<'_> {
                 self.tx.add_lease(self.actor.clone(), credential, lease).await?;
             }
             Deed::RevokedItself => {
-                self.end(credential, CredentialState::Released, Ending::because("its token revoked itself")).await?;
+                self.end(
+                    credential,
+                    CredentialState::Released,
+                    Ending::because("its token revoked itself"),
+                )
+                .await?;
             }
             Deed::RevokedBy(by) => {
                 let ending = Ending::because(format!("{by} revoked its token in Vault"));
@@ -125,11 +146,21 @@ impl Line<'_> {
         Ok(None)
     }
 
-    async fn call(&mut self, credential: &Credential, call: VaultCall, uses_left: Option<u32>) -> Result<()> {
-        let is_late = credential.dead_at.is_some_and(|dead_at| dead_at + CLOCK_SLACK < self.source.time);
+    async fn call(
+        &mut self,
+        credential: &Credential,
+        call: VaultCall,
+        uses_left: Option<u32>,
+    ) -> Result<()> {
+        let is_late =
+            credential.dead_at.is_some_and(|dead_at| dead_at + CLOCK_SLACK < self.source.time);
         if is_late && call.allowed {
-            let detail = format!("it was {}, yet Vault let it {} {} at {}", credential.state, call.operation, call.path, call.source.time);
-            let finding = Finding::new(FindingKind::UseAfterRevocation, credential.subject(), detail);
+            let detail = format!(
+                "it was {}, yet Vault let it {} {} at {}",
+                credential.state, call.operation, call.path, call.source.time
+            );
+            let finding =
+                Finding::new(FindingKind::UseAfterRevocation, credential.subject(), detail);
             self.tx.raise(&credential.credential_id, finding).await?;
         }
         let event = match uses_left {
@@ -140,21 +171,36 @@ impl Line<'_> {
         };
         self.tx.record(self.actor.clone(), credential.subject(), event);
         let Some(uses_left) = uses_left else { return Ok(()) };
-        let counted = if uses_left == 0 { 0 } else { credential.num_uses.saturating_sub(uses_left - 1) };
+        let counted =
+            if uses_left == 0 { 0 } else { credential.num_uses.saturating_sub(uses_left - 1) };
         self.tx.see_use(&credential.credential_id, counted).await?;
         if uses_left == 1 {
-            self.end(credential, CredentialState::Exhausted, Ending::inferred("that was its last use")).await?;
+            self.end(
+                credential,
+                CredentialState::Exhausted,
+                Ending::inferred("that was its last use"),
+            )
+            .await?;
         }
         Ok(())
     }
 
     /// The log's word replaces what was only inferred from a clock or from a token's absence.
-    async fn end(&mut self, credential: &Credential, state: CredentialState, ending: Ending) -> Result<()> {
+    async fn end(
+        &mut self,
+        credential: &Credential,
+        state: CredentialState,
+        ending: Ending,
+    ) -> Result<()> {
         use CredentialState::{Active, EndedUnknown, Expired};
         let time = self.source.time;
-        if matches!(credential.state, Active | EndedUnknown | Expired) && time < credential.expires_at {
+        if matches!(credential.state, Active | EndedUnknown | Expired)
+            && time < credential.expires_at
+        {
             let ending = Ending { source: Some(self.source.clone()), ..ending };
-            self.tx.end_credential(self.actor.clone(), credential, state, ending, Some(time)).await?;
+            self.tx
+                .end_credential(self.actor.clone(), credential, state, ending, Some(time))
+                .await?;
         }
         Ok(())
     }

@@ -17,7 +17,8 @@ impl Broker {
     /// Returns how many it read back.
     pub(super) async fn check_approvals(&self) -> Result<u64> {
         let mut approvals = self.store.read().uncleared_approvals(None).await?;
-        approvals.retain(|approval| approval.approved_at.is_some() && approval.retired_at.is_none());
+        approvals
+            .retain(|approval| approval.approved_at.is_some() && approval.retired_at.is_none());
         let checked = approvals.len() as u64;
         let read_back = for_each(approvals, |Approval { grant, .. }| async move {
             self.vault.drift(&grant).await.map(|drift| (grant.name, drift))
@@ -30,14 +31,19 @@ impl Broker {
                 && let Err(misfit) = self.require_fit(&version)
             {
                 let finding = Finding::new(FindingKind::StaleApproval, version.subject(), misfit);
-                self.raise(approval.name(), finding.repaired("it is refused new credentials")).await?;
+                self.raise(approval.name(), finding.repaired("it is refused new credentials"))
+                    .await?;
             }
         }
         Ok(checked)
     }
 
     /// An edit widens live tokens at once, so the approval is cut whether or not the edit lasts.
-    pub(in crate::broker) async fn cut_for_drift(&self, name: &ApprovalName, drift: Vec<Drift>) -> Result<()> {
+    pub(in crate::broker) async fn cut_for_drift(
+        &self,
+        name: &ApprovalName,
+        drift: Vec<Drift>,
+    ) -> Result<()> {
         // What looks like drift may be a responder's direct cut, or a removal of our own.
         self.adopt_notes().await?;
         let mut tx = self.store.begin().await?;
@@ -48,19 +54,31 @@ impl Broker {
         let mut receipt = None;
         if is_current {
             let details: Vec<_> = drift.iter().map(|drift| drift.detail.as_str()).collect();
-            let (skill_id, manifest_hash) = (approval.skill_id.clone(), approval.manifest_hash.clone());
-            let (target, reason) = (Target::Version { skill_id, manifest_hash }, Reason::abridged(&details.join("; ")));
-            receipt = Some(lock(&mut tx, Revocation::new(target, reason, Actor::broker(), Origin::Broker)).await?);
+            let (skill_id, manifest_hash) =
+                (approval.skill_id.clone(), approval.manifest_hash.clone());
+            let (target, reason) = (
+                Target::Version { skill_id, manifest_hash },
+                Reason::abridged(&details.join("; ")),
+            );
+            receipt = Some(
+                lock(&mut tx, Revocation::new(target, reason, Actor::broker(), Origin::Broker))
+                    .await?,
+            );
         } else {
             tx.retire(name).await?;
         }
         let repair = match &receipt {
-            Some(receipt) => format!("the version is revoked ({})", receipt.revocation.revocation_id),
+            Some(receipt) => {
+                format!("the version is revoked ({})", receipt.revocation.revocation_id)
+            }
             None => "the approval's remaining tokens are revoked".into(),
         };
         // To remove an approval that has ended only hastens what we would do.
-        for Drift { kind, detail, .. } in drift.into_iter().filter(|drift| is_current || !drift.absent) {
-            tx.raise(name, Finding::new(kind, approval.subject(), detail).repaired(&repair)).await?;
+        for Drift { kind, detail, .. } in
+            drift.into_iter().filter(|drift| is_current || !drift.absent)
+        {
+            tx.raise(name, Finding::new(kind, approval.subject(), detail).repaired(&repair))
+                .await?;
         }
         tx.commit().await?;
         match receipt {
@@ -81,9 +99,14 @@ impl Broker {
                 continue;
             }
             tx.end_approval(Actor::broker(), &approval, ApprovalState::Expired).await?;
-            let detail = format!("approval {} expired at {} and was not renewed", approval.name(), approval.expires_at);
+            let detail = format!(
+                "approval {} expired at {} and was not renewed",
+                approval.name(),
+                approval.expires_at
+            );
             let finding = Finding::new(FindingKind::StaleApproval, approval.subject(), detail);
-            let repair = "it is refused new credentials, and leaves Vault when its tokens have ended";
+            let repair =
+                "it is refused new credentials, and leaves Vault when its tokens have ended";
             tx.raise(approval.name(), finding.repaired(repair)).await?;
         }
         tx.commit().await
@@ -98,7 +121,8 @@ impl Broker {
         let (mut doomed, mut tx) = (Inventory::new(), self.store.begin().await?);
         for Approval { grant, .. } in spent {
             tx.retire(&grant.name).await?;
-            doomed.insert(grant.name, grant.policies.into_iter().map(|policy| policy.name).collect());
+            doomed
+                .insert(grant.name, grant.policies.into_iter().map(|policy| policy.name).collect());
         }
         tx.commit().await?;
         self.erase(doomed, "its approval was changed in Vault").await.map(drop)

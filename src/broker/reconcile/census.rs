@@ -13,24 +13,9 @@ use crate::vault::{LiveToken, for_each};
 
 impl Broker {
     /// Returns how many of the ledger's tokens are live.
-    pub(in crate::broker) async fn census(&self, count_uses: bool) -> Result<u64> {
-        let mut foreign = self.foreign_tokens.lock().await;
+    pub(super) async fn census(&self, count_uses: bool) -> Result<u64> {
         let open = self.store.read().open_accessors().await?;
-        let listed: HashSet<_> = self.vault.accessors().await?.into_iter().collect();
-        foreign.retain(|accessor| listed.contains(accessor));
-
-        let unknown = listed.iter().filter(|it| !open.contains_key(it) && !foreign.contains(it));
-        let looked_up = for_each(Vec::from_iter(unknown.cloned()), |accessor| async move {
-            self.vault.our_token(&self.settings.prefix, &accessor).await.map(|token| (accessor, token))
-        });
-        for (accessor, token) in looked_up.await? {
-            match token {
-                Some(token) => self.judge(token).await?,
-                None => drop(foreign.insert(accessor)),
-            }
-        }
-        drop(foreign);
-
+        let listed = self.revoke_strays(&open).await?;
         let (live, missing): (HashMap<_, _>, HashMap<_, _>) =
             open.into_iter().partition(|(accessor, _)| listed.contains(accessor));
         self.end_missing(missing.into_keys().collect()).await?;
@@ -41,6 +26,31 @@ impl Broker {
         Ok(live_tokens)
     }
 
+    /// Judges each token in Vault that is not `open`, and returns the accessors of all.
+    pub(in crate::broker) async fn revoke_strays(
+        &self,
+        open: &HashMap<Accessor, u32>,
+    ) -> Result<HashSet<Accessor>> {
+        let mut foreign = self.foreign_tokens.lock().await;
+        let listed: HashSet<_> = self.vault.accessors().await?.into_iter().collect();
+        foreign.retain(|accessor| listed.contains(accessor));
+
+        let unknown = listed.iter().filter(|it| !open.contains_key(it) && !foreign.contains(it));
+        let looked_up = for_each(Vec::from_iter(unknown.cloned()), |accessor| async move {
+            self.vault
+                .our_token(&self.settings.prefix, &accessor)
+                .await
+                .map(|token| (accessor, token))
+        });
+        for (accessor, token) in looked_up.await? {
+            match token {
+                Some(token) => self.judge(token).await?,
+                None => drop(foreign.insert(accessor)),
+            }
+        }
+        Ok(listed)
+    }
+
     /// Takes a token under one of our roles that was not open when the census began.
     async fn judge(&self, token: LiveToken) -> Result<()> {
         let LiveToken { accessor, approval, claimed_id, .. } = token;
@@ -49,7 +59,9 @@ impl Broker {
             Some(id) => db.credential(&id).await?.filter(|claimed| claimed.approval == approval),
             None => None,
         };
-        let finding = match claimed.filter(|it| it.accessor.as_ref().is_none_or(|its| *its == accessor)) {
+        let finding = match claimed
+            .filter(|it| it.accessor.as_ref().is_none_or(|its| *its == accessor))
+        {
             // Being issued now, or soon to be given up.
             Some(credential) if !credential.has_ended() => return Ok(()),
             // A mint whose answer was lost, or a release under way: expected, and ours to end.
@@ -57,15 +69,22 @@ impl Broker {
                 let was_live = self.vault.revoke_token(&accessor).await?;
                 let mut tx = self.store.begin().await?;
                 tx.attach_token(&credential.credential_id, &accessor).await?;
-                tx.bury(&crate::store::Credential { accessor: Some(accessor), ..credential }, was_live).await?;
+                tx.bury(
+                    &crate::store::Credential { accessor: Some(accessor), ..credential },
+                    was_live,
+                )
+                .await?;
                 return tx.commit().await;
             }
             Some(credential) => {
-                let detail = format!("it is {}, but its token {accessor} was live", credential.state);
+                let detail =
+                    format!("it is {}, but its token {accessor} was live", credential.state);
                 Finding::new(FindingKind::RevokedButLive, credential.subject(), detail)
             }
             None => {
-                let detail = format!("token {accessor} was minted through role {approval}, and not for any credential in the ledger");
+                let detail = format!(
+                    "token {accessor} was minted through role {approval}, and not for any credential in the ledger"
+                );
                 Finding::new(FindingKind::UnknownToken, Subject::skill(approval.skill_id()), detail)
             }
         };
@@ -91,8 +110,16 @@ impl Broker {
                 // Vault ends a token a moment before our clock does.
                 let has_time_left = credential.expires_at.remaining() > crate::vault::TIMEOUT;
                 if has_time_left && view.is_some_and(|view| view.state == CredentialState::Active) {
-                    let (ending, now) = (Ending::inferred("Vault no longer has its token"), Some(Timestamp::now()));
-                    tx.end_credential(Actor::broker(), &credential, CredentialState::EndedUnknown, ending, now).await?;
+                    let (ending, now) =
+                        (Ending::inferred("Vault no longer has its token"), Some(Timestamp::now()));
+                    tx.end_credential(
+                        Actor::broker(),
+                        &credential,
+                        CredentialState::EndedUnknown,
+                        ending,
+                        now,
+                    )
+                    .await?;
                 }
             }
             tx.commit().await?;
@@ -104,7 +131,9 @@ impl Broker {
     async fn count_uses(&self, live: HashMap<Accessor, u32>) -> Result<()> {
         let counted = for_each(live, |(accessor, given)| async move {
             let token = self.vault.our_token(&self.settings.prefix, &accessor).await;
-            token.map(|token| (accessor, token.map_or(0, |token| given.saturating_sub(token.uses_left))))
+            token.map(|token| {
+                (accessor, token.map_or(0, |token| given.saturating_sub(token.uses_left)))
+            })
         });
         let used: Vec<_> = counted.await?.into_iter().filter(|(_, uses)| *uses > 0).collect();
         let counted_at = Timestamp::now();

@@ -15,7 +15,9 @@ impl Broker {
     pub(super) async fn check_log(&self) -> Result<()> {
         let mut db = self.store.read();
         self.read_log_up_to_now().await?;
-        if self.settings.followed_log.is_some() && !db.miscounted(Timestamp::now()).await?.is_empty() {
+        if self.settings.followed_log.is_some()
+            && !db.miscounted(Timestamp::now()).await?.is_empty()
+        {
             tokio::time::sleep(COUNT_TO_LINE).await;
             self.read_log_up_to_now().await?;
         }
@@ -24,19 +26,30 @@ impl Broker {
         let overdue = Timestamp::now() - self.settings.timing.audit_lag;
         for silence in coverage.silences.iter().filter(|silence| silence.first < overdue) {
             let since = silence.after.unwrap_or(silence.first);
-            let detail = format!("no audit log shows the broker's calls between {since} and {}", silence.last);
-            self.raise(since, Finding::new(FindingKind::AuditGap, Subject::default(), detail)).await?;
+            let detail = format!(
+                "no audit log shows the broker's calls between {since} and {}",
+                silence.last
+            );
+            self.raise(since, Finding::new(FindingKind::AuditGap, Subject::default(), detail))
+                .await?;
         }
-        let Some((start, until)) = coverage.start().zip(coverage.complete_until()) else { return Ok(()) };
+        let Some((start, until)) = coverage.start().zip(coverage.complete_until()) else {
+            return Ok(());
+        };
         for credential in db.miscounted(until - COUNT_TO_LINE).await? {
             let Credential { uses_counted, uses_seen, .. } = credential;
-            let detail = format!("Vault counted {uses_counted} uses, and the audit log shows {uses_seen}");
+            let detail =
+                format!("Vault counted {uses_counted} uses, and the audit log shows {uses_seen}");
             let finding = Finding::new(FindingKind::AuditGap, credential.subject(), detail);
             self.raise(&credential.credential_id, finding).await?;
         }
         for credential in db.unexplained_endings(start, until).await? {
-            if credential.dead_at.is_some_and(|dead_at| coverage.spans(credential.requested_at, dead_at)) {
-                let detail = "its token left Vault before its time, and the audit log shows no cause";
+            if credential
+                .dead_at
+                .is_some_and(|dead_at| coverage.spans(credential.requested_at, dead_at))
+            {
+                let detail =
+                    "its token left Vault before its time, and the audit log shows no cause";
                 let finding = Finding::new(FindingKind::MissingToken, credential.subject(), detail);
                 self.raise(&credential.credential_id, finding).await?;
             }
@@ -45,29 +58,44 @@ impl Broker {
     }
 
     /// What a reconciliation that began at `checked_at` can say nothing about.
-    pub(super) async fn unchecked(&self, coverage: &Coverage, checked_at: Timestamp) -> Result<Vec<String>> {
+    pub(super) async fn unchecked(
+        &self,
+        coverage: &Coverage,
+        checked_at: Timestamp,
+    ) -> Result<Vec<String>> {
         let (mut db, mut unchecked) = (self.store.read(), Vec::new());
         let Some(start) = coverage.start() else {
             let why = match &self.settings.followed_log {
-                Some(log) => format!("{} holds no audit line that the broker can read", log.file.display()),
+                Some(log) => {
+                    format!("{} holds no audit line that the broker can read", log.file.display())
+                }
                 None => "no audit log is configured, and none has been ingested".into(),
             };
             return Ok(vec![format!("uses, and edits that were undone: {why}")]);
         };
         let earlier = db.tokens_issued_before(start).await?;
         if earlier > 0 {
-            unchecked.push(format!("uses before {start}, where the audit log begins: {earlier} tokens are older"));
+            unchecked.push(format!(
+                "uses before {start}, where the audit log begins: {earlier} tokens are older"
+            ));
         }
         for silence in &coverage.silences {
             let since = silence.after.unwrap_or(start);
-            unchecked.push(format!("uses from {since} to {}: no audit log shows that time", silence.last));
+            unchecked.push(format!(
+                "uses from {since} to {}: no audit log shows that time",
+                silence.last
+            ));
         }
-        if coverage.silences.is_empty() && coverage.complete_until().is_none_or(|until| until < checked_at) {
+        if coverage.silences.is_empty()
+            && coverage.complete_until().is_none_or(|until| until < checked_at)
+        {
             unchecked.push("the latest uses: the audit log has not caught up".into());
         }
         let miscounted = db.miscounted(Timestamp::now()).await?.len();
         if miscounted > 0 && !unchecked.is_empty() {
-            unchecked.push(format!("uses of {miscounted} tokens that Vault has counted and the log has yet to show"));
+            unchecked.push(format!(
+                "uses of {miscounted} tokens that Vault has counted and the log has yet to show"
+            ));
         }
         Ok(unchecked)
     }

@@ -57,19 +57,30 @@ impl Broker {
     }
 
     async fn report_unfinished(&self) -> Result<()> {
-        let (mut db, overdue) = (self.store.read(), Timestamp::now() - self.settings.timing.unfinished_after);
+        let (mut db, overdue) =
+            (self.store.read(), Timestamp::now() - self.settings.timing.unfinished_after);
         for receipt in db.unfinished_receipts().await? {
             let revocation = &receipt.revocation;
             if receipt.state < RevocationState::Complete && revocation.ordered_at < overdue {
                 let (id, state) = (&revocation.revocation_id, receipt.state);
-                let waiting = receipt.pending().next().map(|item| format!("{} {} is pending", item.kind, item.name));
+                let waiting = receipt
+                    .pending()
+                    .next()
+                    .map(|item| format!("{} {} is pending", item.kind, item.name));
                 let why = receipt.obstacle.clone().or(waiting).unwrap_or_default();
                 let detail = format!("revocation {id} is still only {state}: {why}");
-                self.raise(id, Finding::new(FindingKind::Unfinished, revocation.target.subject(), detail)).await?;
+                self.raise(
+                    id,
+                    Finding::new(FindingKind::Unfinished, revocation.target.subject(), detail),
+                )
+                .await?;
             }
         }
         for credential in db.unsettled_credentials(overdue).await? {
-            let detail = format!("it is {}, but Vault has not confirmed that its token is gone", credential.state);
+            let detail = format!(
+                "it is {}, but Vault has not confirmed that its token is gone",
+                credential.state
+            );
             let finding = Finding::new(FindingKind::Unfinished, credential.subject(), detail);
             self.raise(&credential.credential_id, finding).await?;
         }

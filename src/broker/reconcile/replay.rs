@@ -57,7 +57,13 @@ impl Replay {
             (Event::ApprovalGranted { approval, .. }, _) => {
                 self.standing.entry(approval).and_modify(|(_, activated)| *activated = true);
             }
-            (Event::ApprovalEnded { approval, state: ApprovalState::Revoked | ApprovalState::Abandoned }, _) => {
+            (
+                Event::ApprovalEnded {
+                    approval,
+                    state: ApprovalState::Revoked | ApprovalState::Abandoned,
+                },
+                _,
+            ) => {
                 self.standing.remove(&approval);
             }
             (Event::ApprovalCleared { approval }, _) => {
@@ -67,8 +73,15 @@ impl Replay {
             (Event::CredentialRefused { .. }, _) => self.refused += 1,
             (Event::CredentialRequested { ttl_seconds, .. }, _) => {
                 self.requested += 1;
-                let (state, expires_at) = (CredentialState::Pending, at + Duration::from_secs(ttl_seconds.into()));
-                let new = Replayed { subject: subject.clone(), state, accessor: None, expires_at, is_dead: false };
+                let (state, expires_at) =
+                    (CredentialState::Pending, at + Duration::from_secs(ttl_seconds.into()));
+                let new = Replayed {
+                    subject: subject.clone(),
+                    state,
+                    accessor: None,
+                    expires_at,
+                    is_dead: false,
+                };
                 self.credentials.extend(subject.credential_id.map(|id| (id, new)));
             }
             (Event::CredentialIssued { accessor, expires_at, .. }, Some(credential)) => {
@@ -79,22 +92,40 @@ impl Replay {
             (Event::RevocationLocked(revocation), _) => {
                 self.unfinished.insert(revocation.revocation_id.clone(), revocation);
             }
-            (Event::RevocationAdvanced { revocation_id, state: RevocationState::Complete, .. }, _) => {
+            (
+                Event::RevocationAdvanced {
+                    revocation_id, state: RevocationState::Complete, ..
+                },
+                _,
+            ) => {
                 self.unfinished.remove(&revocation_id);
             }
             (Event::FindingRaised { finding_id, finding: kind, detail, repair }, _) => {
-                let finding = Finding { finding_id: finding_id.clone(), kind, subject, detail, repair, found_at: at };
+                let finding = Finding {
+                    finding_id: finding_id.clone(),
+                    kind,
+                    subject,
+                    detail,
+                    repair,
+                    found_at: at,
+                };
                 self.findings.insert(finding_id, finding);
             }
-            (Event::FindingAcknowledged { finding_id, .. }, _) => drop(self.findings.remove(&finding_id)),
-            (event, Some(credential)) => credential.state = event.ending().unwrap_or(credential.state),
+            (Event::FindingAcknowledged { finding_id, .. }, _) => {
+                drop(self.findings.remove(&finding_id))
+            }
+            (event, Some(credential)) => {
+                credential.state = event.ending().unwrap_or(credential.state)
+            }
             (_, None) => {}
         }
     }
 
     /// Keeps memory to the credentials of about an hour, however long the ledger is.
     fn forget_before(&mut self, time: Timestamp) {
-        for (_, old) in self.credentials.extract_if(|_, it| it.expires_at < time && it.state.is_end()) {
+        for (_, old) in
+            self.credentials.extract_if(|_, it| it.expires_at < time && it.state.is_end())
+        {
             *self.forgotten.entry(old.state).or_default() += 1;
         }
     }
@@ -103,28 +134,39 @@ impl Replay {
     pub async fn compare(self, vault: &Vault, signed_at: Timestamp) -> Result<Reconciliation> {
         let checked_at = Timestamp::now();
         let mut findings: Vec<_> = self.findings.values().cloned().collect();
-        let mut unchecked = vec!["uses: only Vault's own audit log can confirm the export's".to_owned()];
+        let mut unchecked =
+            vec!["uses: only Vault's own audit log can confirm the export's".to_owned()];
 
         let tokens = for_each(vault.accessors().await?, |accessor| {
             let prefix = &self.prefix;
             async move { vault.our_token(prefix, &accessor).await }
         });
         let tokens: Vec<_> = tokens.await?.into_iter().flatten().collect();
-        let (older, newer): (Vec<_>, Vec<_>) =
-            tokens.iter().partition(|token| token.created_at + CLOCK_SLACK < signed_at || self.credential_of(token).is_some() || token.claimed_id.is_none());
+        let (older, newer): (Vec<_>, Vec<_>) = tokens.iter().partition(|token| {
+            token.created_at + CLOCK_SLACK < signed_at
+                || self.credential_of(token).is_some()
+                || token.claimed_id.is_none()
+        });
         findings.extend(older.into_iter().filter_map(|token| self.judge(token, signed_at)));
         let live: HashSet<_> = tokens.iter().map(|token| &token.accessor).collect();
         let gone = self.credentials.values().filter(|credential| {
-            !credential.state.is_end() && checked_at < credential.expires_at && credential.accessor.as_ref().is_some_and(|it| !live.contains(it))
+            !credential.state.is_end()
+                && checked_at < credential.expires_at
+                && credential.accessor.as_ref().is_some_and(|it| !live.contains(it))
         });
         let gone = gone.count();
 
         let activated = self.standing.values().filter(|(_, activated)| *activated);
-        let drift = for_each(activated, |(grant, _)| async move { vault.drift(grant).await.map(|drift| (grant, drift)) }).await?;
+        let drift = for_each(activated, |(grant, _)| async move {
+            vault.drift(grant).await.map(|drift| (grant, drift))
+        })
+        .await?;
         let approvals_checked = drift.len() as u64;
         for (grant, drift) in drift {
             let subject = || Subject::skill(grant.name.skill_id());
-            findings.extend(drift.into_iter().map(|drift| Finding::new(drift.kind, subject(), drift.detail)));
+            findings.extend(
+                drift.into_iter().map(|drift| Finding::new(drift.kind, subject(), drift.detail)),
+            );
         }
         for name in vault.inventory(&self.prefix).await?.into_keys() {
             let (kind, fault) = match (self.known.contains(&name), self.cleared.contains(&name)) {
@@ -132,15 +174,25 @@ impl Replay {
                 (true, true) => (FindingKind::RevokedButLive, "which the export says were removed"),
                 (false, _) => (FindingKind::StaleApproval, "which is no approval in the export"),
             };
-            findings.push(Finding::new(kind, Subject::skill(name.skill_id()), format!("Vault has objects of {name}, {fault}")));
+            findings.push(Finding::new(
+                kind,
+                Subject::skill(name.skill_id()),
+                format!("Vault has objects of {name}, {fault}"),
+            ));
         }
         findings.extend(self.unfinished.iter().map(|(id, revocation)| {
             let detail = format!("revocation {id} was not complete when the export was made");
             Finding::new(FindingKind::Unfinished, revocation.target.subject(), detail)
         }));
 
-        for (count, what) in [(newer.len(), "tokens that are newer than the export"), (gone, "tokens that were active in the export and have gone since")] {
-            unchecked.extend((count > 0).then(|| format!("{count} {what}: a later export must account for them")));
+        for (count, what) in [
+            (newer.len(), "tokens that are newer than the export"),
+            (gone, "tokens that were active in the export and have gone since"),
+        ] {
+            unchecked.extend(
+                (count > 0)
+                    .then(|| format!("{count} {what}: a later export must account for them")),
+            );
         }
         let in_state = |state| {
             let kept = self.credentials.values().filter(|credential| credential.state == state);
@@ -168,12 +220,20 @@ impl Replay {
     fn judge(&self, token: &LiveToken, signed_at: Timestamp) -> Option<Finding> {
         let LiveToken { accessor, approval, .. } = token;
         let Some(credential) = self.credential_of(token) else {
-            let detail = format!("token {accessor} is live under role {approval}, and not in the export of {signed_at}");
-            return Some(Finding::new(FindingKind::UnknownToken, Subject::skill(approval.skill_id()), detail));
+            let detail = format!(
+                "token {accessor} is live under role {approval}, and not in the export of {signed_at}"
+            );
+            return Some(Finding::new(
+                FindingKind::UnknownToken,
+                Subject::skill(approval.skill_id()),
+                detail,
+            ));
         };
         let (kind, fault) = match credential.state {
             CredentialState::Pending | CredentialState::Active => return None,
-            _ if credential.is_dead || self.cleared.contains(approval) => (FindingKind::RevokedButLive, "is live"),
+            _ if credential.is_dead || self.cleared.contains(approval) => {
+                (FindingKind::RevokedButLive, "is live")
+            }
             CredentialState::Released | CredentialState::Revoked | CredentialState::Failed => {
                 (FindingKind::Unfinished, "has yet to be revoked")
             }

@@ -56,12 +56,17 @@ impl Broker {
             }
             // What the database names goes at once. Vault's list may then show more.
             let known = receipt.pending().filter(|item| item.kind == ItemKind::Policy);
-            progress.add(Erased::policies(&self.vault, known.map(|item| item.name.clone()).collect()).await);
+            progress.add(
+                Erased::policies(&self.vault, known.map(|item| item.name.clone()).collect()).await,
+            );
             if progress.obstacle.is_none()
-                && let Some(listed) = progress.take(self.vault.policies(&self.settings.prefix).await)
+                && let Some(listed) =
+                    progress.take(self.vault.policies(&self.settings.prefix).await)
                 && let Some(doomed) = progress.take(self.doomed(target, listed).await)
             {
-                progress.add(Erased::policies(&self.vault, doomed.into_values().flatten().collect()).await);
+                progress.add(
+                    Erased::policies(&self.vault, doomed.into_values().flatten().collect()).await,
+                );
             }
         };
         let ((), noted, exposure) =
@@ -69,7 +74,8 @@ impl Broker {
         // The sweep tries again, and fails if it cannot.
         let _ = noted;
         progress.exposure = Some(exposure?);
-        self.save(receipt, progress, RevocationState::Cut, &[ItemKind::Policy, ItemKind::Token]).await
+        self.save(receipt, progress, RevocationState::Cut, &[ItemKind::Policy, ItemKind::Token])
+            .await
     }
 
     async fn sweep(&self, receipt: Receipt) -> Result<()> {
@@ -83,7 +89,9 @@ impl Broker {
             let outcome = self.store.read().run(&run).await?.and_then(|run| run.outcome);
             let item = |evidence| Item::new(ItemKind::Run, &run, evidence);
             progress.items.push(match outcome {
-                Some(RunOutcome::Lost) => item(Evidence::Unknown).noting("its supervisor fell silent"),
+                Some(RunOutcome::Lost) => {
+                    item(Evidence::Unknown).noting("its supervisor fell silent")
+                }
                 outcome => item(Evidence::of(outcome.is_some())),
             });
         }
@@ -93,7 +101,13 @@ impl Broker {
         progress.items.extend(leases.into_iter().flatten());
         progress.exposure = Some(exposure);
         // A supervisor that has not answered does not keep Vault's part from being complete.
-        let needed = [ItemKind::Policy, ItemKind::Role, ItemKind::Token, ItemKind::Lease, ItemKind::DynamicPath];
+        let needed = [
+            ItemKind::Policy,
+            ItemKind::Role,
+            ItemKind::Token,
+            ItemKind::Lease,
+            ItemKind::DynamicPath,
+        ];
         self.save(&receipt, progress, RevocationState::Complete, &needed).await.map(drop)
     }
 
@@ -102,18 +116,26 @@ impl Broker {
         if target.credential_id().is_some() {
             return Ok(());
         }
-        let mut doomed = self.doomed(target, self.vault.inventory(&self.settings.prefix).await?).await?;
+        let mut doomed =
+            self.doomed(target, self.vault.inventory(&self.settings.prefix).await?).await?;
         let known = receipt.pending().filter(|item| item.kind == ItemKind::Role);
         for name in known.filter_map(|item| item.name.parse().ok()) {
             doomed.entry(name).or_default();
         }
-        progress.items.extend(self.erase(doomed, &format!("{target} was revoked ({revocation_id})")).await?);
+        progress
+            .items
+            .extend(self.erase(doomed, &format!("{target} was revoked ({revocation_id})")).await?);
         Ok(())
     }
 
     /// Removes approvals that no longer stand from Vault, and closes their credentials.
-    pub(in crate::broker) async fn erase(&self, doomed: Inventory, cause: &str) -> Result<Vec<Item>> {
-        let policies = Erased::policies(&self.vault, doomed.values().flatten().cloned().collect()).await;
+    pub(in crate::broker) async fn erase(
+        &self,
+        doomed: Inventory,
+        cause: &str,
+    ) -> Result<Vec<Item>> {
+        let policies =
+            Erased::policies(&self.vault, doomed.values().flatten().cloned().collect()).await;
         if let Some(failure) = policies.failure {
             return Err(failure.into());
         }
@@ -150,7 +172,14 @@ impl Broker {
                     tx.bury(credential, false).await?;
                 } else {
                     let (ending, now) = (Ending::because(cause), Some(Timestamp::now()));
-                    tx.end_credential(Actor::broker(), credential, CredentialState::Revoked, ending, now).await?;
+                    tx.end_credential(
+                        Actor::broker(),
+                        credential,
+                        CredentialState::Revoked,
+                        ending,
+                        now,
+                    )
+                    .await?;
                 }
             }
             tx.commit().await?;
@@ -170,7 +199,11 @@ impl Broker {
     }
 
     async fn revoke_token_of(&self, id: &CredentialId) -> Result<Item> {
-        let open = async || Ok::<_, Problem>(self.store.read().credential(id).await?.filter(|it| it.dead_at.is_none()));
+        let open = async || {
+            Ok::<_, Problem>(
+                self.store.read().credential(id).await?.filter(|it| it.dead_at.is_none()),
+            )
+        };
         self.settle(Vec::from_iter(open().await?)).await?;
         Ok(Item::new(ItemKind::Token, id, Evidence::of(open().await?.is_none())))
     }
@@ -181,7 +214,9 @@ impl Broker {
             return Ok(());
         }
         let Err(error) = self.vault.write_note(prefix, revocation).await else { return Ok(()) };
-        if !error.is_ambiguous() && self.vault.note(prefix, &revocation.revocation_id).await?.is_some() {
+        if !error.is_ambiguous()
+            && self.vault.note(prefix, &revocation.revocation_id).await?.is_some()
+        {
             return Ok(());
         }
         Err(Code::VaultFailed.because(format_args!("cannot note the revocation in Vault: {error}")))
@@ -197,16 +232,19 @@ impl Broker {
         needed: &[ItemKind],
     ) -> Result<Receipt> {
         let (id, mut tx) = (&receipt.revocation.revocation_id, self.store.begin().await?);
-        let (before, _) = tx.receipt(id).await?.ok_or_else(|| not_found(format_args!("revocation {id}")))?;
+        let (before, _) =
+            tx.receipt(id).await?.ok_or_else(|| not_found(format_args!("revocation {id}")))?;
         if before.is_final() {
             return tx.commit().await.map(|()| before);
         }
         let mut receipt = before.clone();
         receipt.update(progress.items);
         if let Some(exposure) = progress.exposure {
-            (receipt.rotate, receipt.held_by_supervisors) = (exposure.rotate, exposure.held_by_supervisors);
+            (receipt.rotate, receipt.held_by_supervisors) =
+                (exposure.rotate, exposure.held_by_supervisors);
         }
-        if progress.obstacle.is_none() && !receipt.pending().any(|item| needed.contains(&item.kind)) {
+        if progress.obstacle.is_none() && !receipt.pending().any(|item| needed.contains(&item.kind))
+        {
             receipt.reach(goal);
         }
         // Vault's wording can change at each attempt, and would fill the ledger.

@@ -7,11 +7,18 @@ use crate::policy::Prefix;
 use crate::vault::Vault;
 
 /// The receipt stops at `cut`: only the broker knows of runs, leases and what to rotate.
-pub async fn revoke_directly(vault: &Vault, prefix: &Prefix, target: Target, reason: Reason) -> Result<Receipt> {
+pub async fn revoke_directly(
+    vault: &Vault,
+    prefix: &Prefix,
+    target: Target,
+    reason: Reason,
+) -> Result<Receipt> {
     let mut doomed = vault.inventory(prefix).await?;
     doomed.retain(|name, _| target.takes(name));
     if doomed.is_empty() {
-        return Err(not_found(format_args!("policy, role or token of {target} under the prefix `{prefix}`")));
+        return Err(not_found(format_args!(
+            "policy, role or token of {target} under the prefix `{prefix}`"
+        )));
     }
     let responder = Actor::vault_user(&vault.whoami().await?);
     let mut receipt = Receipt::new(Revocation::new(target, reason, responder, Origin::Direct));
@@ -23,7 +30,8 @@ pub async fn revoke_directly(vault: &Vault, prefix: &Prefix, target: Target, rea
         receipt.reach(RevocationState::Cut);
     }
     let roles = Erased::roles_and_tokens(vault, doomed.into_keys().collect()).await;
-    receipt.obstacle = policies.failure.or(roles.failure).or(noted.err()).map(|error| error.to_string());
+    receipt.obstacle =
+        policies.failure.or(roles.failure).or(noted.err()).map(|error| error.to_string());
     receipt.update(policies.items.into_iter().chain(roles.items));
     Ok(receipt)
 }

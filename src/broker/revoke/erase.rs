@@ -43,7 +43,11 @@ impl Erased {
             Err(error) => erased.failure = Some(error),
             Ok(outcomes) => {
                 for (outcome, name) in outcomes {
-                    erased.items.push(Item::new(kind, name, Evidence::of(matches!(outcome, Ok(true)))));
+                    erased.items.push(Item::new(
+                        kind,
+                        name,
+                        Evidence::of(matches!(outcome, Ok(true))),
+                    ));
                     erased.failure = erased.failure.or(outcome.err());
                 }
             }

@@ -33,13 +33,17 @@ impl Exposure {
                 *since = holding.since.min(*since);
             }
             let grant = credentials.vault.iter().find(|grant| grant.path == *path);
-            let is_readable = grant.is_none_or(|grant| grant.capabilities.contains(&Capability::Read));
+            let is_readable =
+                grant.is_none_or(|grant| grant.capabilities.contains(&Capability::Read));
             if !is_readable || !mounts.can_give_static(path) {
                 continue;
             }
             let mut bindings = credentials.secrets.iter().filter(|secret| secret.path == *path);
             if holding.for_supervisor && bindings.all(|secret| !secret.hosts.is_empty()) {
-                self.held_by_supervisors.entry(path.clone()).or_default().insert(holding.caller.clone());
+                self.held_by_supervisors
+                    .entry(path.clone())
+                    .or_default()
+                    .insert(holding.caller.clone());
             } else {
                 self.rotate.insert(path.clone());
             }
@@ -52,7 +56,8 @@ impl Broker {
     pub(super) async fn exposure(&self, target: &Target, until: Timestamp) -> Result<Exposure> {
         let mut db = self.store.read();
         let (holdings, mounts) = tokio::join!(db.holdings(target, until), self.vault.mounts());
-        let mut exposure = Exposure { failure: mounts.as_ref().err().cloned(), ..Exposure::default() };
+        let mut exposure =
+            Exposure { failure: mounts.as_ref().err().cloned(), ..Exposure::default() };
         let mounts = mounts.unwrap_or_default();
         for holding in holdings? {
             if let Some(version) = db.version(&holding.skill_id, &holding.manifest_hash).await? {
@@ -64,7 +69,11 @@ impl Broker {
     }
 
     /// Each lease that we know of, and for each dynamic path whether those are all.
-    pub(super) async fn lease_items(&self, receipt: &Receipt, exposure: &Exposure) -> Result<Vec<Item>> {
+    pub(super) async fn lease_items(
+        &self,
+        receipt: &Receipt,
+        exposure: &Exposure,
+    ) -> Result<Vec<Item>> {
         if let Some(failure) = &exposure.failure {
             return Err(failure.clone().into());
         }
@@ -99,7 +108,9 @@ impl Broker {
                 (None, Some(until)) => Evidence::NotRevocable { until },
                 (None, None) => Evidence::Unknown,
             };
-            let name = lease.lease_id.map_or(format!("{} ({})", lease.path, lease.lease_key), |id| id.to_string());
+            let name = lease
+                .lease_id
+                .map_or(format!("{} ({})", lease.path, lease.lease_key), |id| id.to_string());
             items.push(Item::new(ItemKind::Lease, name, evidence));
         }
         Ok(items)

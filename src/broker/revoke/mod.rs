@@ -22,7 +22,11 @@ use crate::store::{Db, Tx};
 
 impl Broker {
     /// Returns at the cut, or at the lock if Vault cannot be reached. The worker does the rest.
-    pub async fn revoke(&self, caller: &Caller, request: RevocationRequest) -> Result<ProvenReceipt> {
+    pub async fn revoke(
+        &self,
+        caller: &Caller,
+        request: RevocationRequest,
+    ) -> Result<ProvenReceipt> {
         let target = self.target(caller, request.target).await?;
         let revocation = Revocation::new(target, request.reason, caller.into(), Origin::Broker);
         let mut tx = self.store.begin().await?;
@@ -51,18 +55,22 @@ impl Broker {
 
     pub async fn receipt(&self, caller: &Caller, id: &RevocationId) -> Result<ProvenReceipt> {
         let mut db = self.store.read();
-        let (receipt, seq) = db.receipt(id).await?.ok_or_else(|| not_found(format_args!("revocation {id}")))?;
+        let (receipt, seq) =
+            db.receipt(id).await?.ok_or_else(|| not_found(format_args!("revocation {id}")))?;
         caller.require_skill(receipt.revocation.target.skill_id())?;
         let tree = db.tree().await?;
-        let entry = db.entry(seq).await?.ok_or_else(|| not_found(format_args!("ledger entry {seq}")))?;
-        let path = db.merkle_path(tree.size(), seq).await?.iter().map(ToString::to_string).collect();
+        let entry =
+            db.entry(seq).await?.ok_or_else(|| not_found(format_args!("ledger entry {seq}")))?;
+        let path =
+            db.merkle_path(tree.size(), seq).await?.iter().map(ToString::to_string).collect();
         let proof = Proof { entry: entry.body, path, checkpoint: self.sign(&tree, None)? };
         Ok(ProvenReceipt { receipt, proof })
     }
 
     pub async fn revocations(&self, caller: &Caller) -> Result<RevocationList> {
         let mut revocations = self.store.read().latest_receipts().await?;
-        revocations.retain(|receipt| caller.require_skill(receipt.revocation.target.skill_id()).is_ok());
+        revocations
+            .retain(|receipt| caller.require_skill(receipt.revocation.target.skill_id()).is_ok());
         Ok(RevocationList { revocations })
     }
 
@@ -76,7 +84,9 @@ impl Broker {
                 return match manifest_hash {
                     None if db.has_skill(&skill_id).await? => Ok(Target::Skill { skill_id }),
                     None => Err(not_found(format_args!("skill `{skill_id}`"))),
-                    Some(manifest_hash) if db.version(&skill_id, &manifest_hash).await?.is_some() => {
+                    Some(manifest_hash)
+                        if db.version(&skill_id, &manifest_hash).await?.is_some() =>
+                    {
                         Ok(Target::Version { skill_id, manifest_hash })
                     }
                     Some(hash) => Err(not_found(format_args!("version {hash} of `{skill_id}`"))),
@@ -106,7 +116,8 @@ impl Reach {
     }
 
     fn items(&self, target: &Target) -> Vec<Item> {
-        let pending = |kind, name: &dyn ToString| Item::new(kind, name.to_string(), Evidence::Pending);
+        let pending =
+            |kind, name: &dyn ToString| Item::new(kind, name.to_string(), Evidence::Pending);
         let policies = self.approvals.iter().flat_map(|approval| &approval.grant.policies);
         policies
             .map(|policy| pending(ItemKind::Policy, &policy.name))
@@ -134,7 +145,8 @@ pub(super) async fn lock(tx: &mut Tx, revocation: Revocation) -> Result<Receipt>
         && let Some(credential) = tx.credential(id).await?.filter(|it| !it.has_ended())
     {
         let ending = Ending::because(&cause);
-        tx.end_credential(ordered_by.clone(), &credential, CredentialState::Revoked, ending, None).await?;
+        tx.end_credential(ordered_by.clone(), &credential, CredentialState::Revoked, ending, None)
+            .await?;
     }
     for run in &reach.runs {
         tx.order_stop(run, &cause).await?;

@@ -24,8 +24,11 @@ impl Broker {
                 self.adopt(revocation).await?;
                 continue;
             }
-            let detail = format!("the note of revocation {id} in Vault cannot be read, so it is not in force");
-            self.raise(id, Finding::new(FindingKind::Unfinished, Subject::default(), detail)).await?;
+            let detail = format!(
+                "the note of revocation {id} in Vault cannot be read, so it is not in force"
+            );
+            self.raise(id, Finding::new(FindingKind::Unfinished, Subject::default(), detail))
+                .await?;
         }
         Ok(())
     }
@@ -36,7 +39,8 @@ impl Broker {
         let mut revocations = Vec::new();
         for revocation in recovery.revocations {
             // Only Vault's notes vouch for who ordered one.
-            let revocation = Revocation { ordered_by: caller.into(), origin: Origin::Recovered, ..revocation };
+            let revocation =
+                Revocation { ordered_by: caller.into(), origin: Origin::Recovered, ..revocation };
             revocations.extend(self.adopt(revocation).await?);
         }
         Ok(Recovery { revocations })
@@ -76,14 +80,24 @@ impl Broker {
                     Some(Finding::new(FindingKind::RevokedButLive, approval.subject(), detail))
                 }
                 None => {
-                    let detail = format!("Vault has objects of {name}, which is no approval in the ledger");
-                    Some(Finding::new(FindingKind::StaleApproval, Subject::skill(name.skill_id()), detail))
+                    let detail =
+                        format!("Vault has objects of {name}, which is no approval in the ledger");
+                    Some(Finding::new(
+                        FindingKind::StaleApproval,
+                        Subject::skill(name.skill_id()),
+                        detail,
+                    ))
                 }
             };
             if let Some(finding) = finding {
-                self.raise_anew(&name, finding.repaired("its policies, role and tokens are removed")).await?;
+                self.raise_anew(
+                    &name,
+                    finding.repaired("its policies, role and tokens are removed"),
+                )
+                .await?;
             }
-            self.erase(Inventory::from([(name, policies)]), "its approval had been removed").await?;
+            self.erase(Inventory::from([(name, policies)]), "its approval had been removed")
+                .await?;
         }
         Ok(())
     }

@@ -1,0 +1,100 @@
+//! `skillkey issue`, `credentials` and `release`.
+
+use std::num::NonZeroU32;
+use std::process::ExitCode;
+
+use super::output::{joined, note, or_dash};
+use super::values::seconds;
+use super::{Failure, Output};
+use crate::api::{CredentialFilter, CredentialRequest, CredentialView, Scope};
+use crate::client::Client;
+use crate::ledger::{CredentialId, CredentialState, Label};
+use crate::manifest::{ManifestHash, SkillId, VaultPath};
+
+#[derive(clap::Args)]
+pub struct IssueArgs {
+    id: SkillId,
+    hash: ManifestHash,
+    /// A shorter life than the manifest allows
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    ttl: Option<NonZeroU32>,
+    /// Fewer uses than the manifest allows
+    #[arg(long)]
+    uses: Option<NonZeroU32>,
+    /// Only this of the manifest's Vault paths; repeat it for more
+    #[arg(long = "path", value_name = "PATH")]
+    paths: Vec<VaultPath>,
+    /// Your name for what will hold the token, for the ledger
+    #[arg(long, value_name = "NAME")]
+    instance: Option<Label>,
+    /// A retry with the same key revokes the first token
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<Label>,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[arg(long, value_name = "ID")]
+    skill: Option<SkillId>,
+    /// pending, active, released, expired, exhausted, revoked, failed or ended_unknown
+    #[arg(long)]
+    state: Option<CredentialState>,
+    /// Only credentials older than this one
+    #[arg(long, value_name = "CREDENTIAL")]
+    before: Option<CredentialId>,
+    /// How many to list, newest first [default: 100, at most 1000]
+    #[arg(long)]
+    limit: Option<NonZeroU32>,
+}
+
+pub async fn issue(args: IssueArgs, output: Output) -> Result<ExitCode, Failure> {
+    let request = CredentialRequest {
+        skill_id: args.id,
+        manifest_hash: args.hash,
+        instance_id: args.instance,
+        ttl_seconds: args.ttl,
+        uses: args.uses,
+        approved_scope: (!args.paths.is_empty())
+            .then(|| Scope { paths: args.paths.into_iter().collect() }),
+    };
+    let issued = Client::from_env()?.issue(&request, args.idempotency_key.as_ref()).await?;
+    output.report(&issued, |page| {
+        page.line(format_args!("Issued {}", issued.credential_id));
+        page.field("token", issued.client_token.expose());
+        page.field("accessor", &issued.accessor);
+        page.field("expires", issued.expires_at);
+        page.field("uses", issued.num_uses);
+        page.field("policies", joined(&issued.policy_names));
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn list(
+    ListArgs { skill, state, before, limit }: ListArgs,
+    output: Output,
+) -> Result<ExitCode, Failure> {
+    let list = Client::from_env()?
+        .credentials(&CredentialFilter { skill_id: skill, state, before, limit })
+        .await?;
+    let row = |credential: &CredentialView| {
+        [
+            credential.credential_id.to_string(),
+            credential.skill_id.to_string(),
+            credential.state.to_string(),
+            format!("{}/{}", credential.uses_seen, credential.num_uses),
+            credential.expires_at.to_string(),
+            credential.caller.to_string(),
+            or_dash(credential.accessor.as_ref()),
+        ]
+    };
+    let header = ["CREDENTIAL", "SKILL", "STATE", "USES", "EXPIRES", "CALLER", "ACCESSOR"];
+    output.report(&list, |page| page.table(header, list.credentials.iter().map(row)))?;
+    list.next.iter().for_each(|next| note(format_args!("there are more: add --before {next}")));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn release(id: CredentialId, output: Output) -> Result<ExitCode, Failure> {
+    let credential = Client::from_env()?.release(&id).await?;
+    output.report(&credential, |page| page.line(format_args!("{id} is {}", credential.state)))?;
+    Ok(ExitCode::SUCCESS)
+}

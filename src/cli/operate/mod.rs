@@ -1,0 +1,7 @@
+//! The commands that install, start and diagnose the broker.
+
+pub mod dev;
+pub mod doctor;
+mod files;
+pub mod serve;
+pub mod setup;

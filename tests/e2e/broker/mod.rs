@@ -1,0 +1,3 @@
+//! The broker, through its commands and its HTTP API.
+
+mod story;
