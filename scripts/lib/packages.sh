@@ -24,10 +24,12 @@ package_of() {
     *:bwrap) echo bubblewrap ;;
     *:node) echo nodejs ;;
     apt-get:initdb) echo postgresql ;;
+    apt-get:javac) echo default-jdk-headless ;;
     apt-get:psql) echo postgresql-client ;;
     apt-get:python3) echo python3-venv ;;
     apt-get:ssh-keygen) echo openssh-client ;;
     dnf:initdb) echo postgresql-server ;;
+    dnf:javac) echo java-devel ;;
     dnf:psql) echo postgresql ;;
     dnf:shellcheck) echo ShellCheck ;;
     dnf:ssh-keygen) echo openssh ;;
