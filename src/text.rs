@@ -34,6 +34,26 @@ macro_rules! parsed_string {
 }
 pub(crate) use parsed_string;
 
+/// Gives each type that is written as one scalar its JSON Schema.
+macro_rules! scalars {
+    ($($name:ident $schema:tt)*) => {$(
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    )*};
+}
+pub(crate) use scalars;
+
 /// Why a piece of text is not the thing it was given as. The message stands on its own.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use strum::VariantArray;
@@ -14,7 +15,7 @@ use crate::manifest::SkillId;
 use crate::policy::KeyName;
 use crate::time::Timestamp;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LedgerFilter {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,21 +40,22 @@ pub struct LedgerFilter {
     pub limit: Option<NonZeroU32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LedgerPage {
     /// The newest entries that match, oldest of them first.
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub entries: Vec<Box<RawValue>>,
     pub next: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LedgerHead {
     pub key: PublicKey,
     pub size: u64,
     pub checkpoint: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub finding_id: FindingId,
     pub kind: FindingKind,
@@ -76,26 +78,26 @@ impl Finding {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FindingList {
     /// The oldest of those not yet acknowledged.
     pub findings: Vec<Finding>,
     pub open_findings: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Acknowledgement {
     pub reason: Reason,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Acknowledged {
     pub finding_id: FindingId,
     pub acknowledged_by: KeyName,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
     Clean,
@@ -104,7 +106,7 @@ pub enum Conclusion {
     Findings,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reconciliation {
     pub status: Conclusion,
     pub findings: Vec<Finding>,
@@ -129,7 +131,7 @@ impl Conclusion {
 }
 
 /// Every request is refused or in exactly one state, so `requests` is the sum of those.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub requests: u64,
     pub refused: u64,
@@ -145,7 +147,7 @@ impl Totals {
 }
 
 /// How much of one Vault node's audit log the ledger holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeCoverage {
     pub node: Label,
     /// Of its first and last lines, by Vault's clock.
@@ -155,13 +157,13 @@ pub struct NodeCoverage {
     pub complete_until: Option<Timestamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IngestQuery {
     pub node: Label,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ingested {
     pub lines: u64,
     /// Requests that concern our credentials or objects, and were new.

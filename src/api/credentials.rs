@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Accessor, CredentialId, CredentialState, Label, RunId};
@@ -12,7 +13,7 @@ use crate::secret::Secret;
 use crate::time::Timestamp;
 
 /// An unknown field is refused: a misspelt narrowing would otherwise get the full allowance.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CredentialRequest {
     pub skill_id: SkillId,
@@ -23,13 +24,13 @@ pub struct CredentialRequest {
     pub approved_scope: Option<Scope>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scope {
     pub paths: BTreeSet<VaultPath>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedCredential {
     pub credential_id: CredentialId,
     #[serde(serialize_with = "Secret::send")]
@@ -42,7 +43,7 @@ pub struct IssuedCredential {
     pub policy_names: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CredentialView {
     pub credential_id: CredentialId,
     pub skill_id: SkillId,
@@ -64,7 +65,7 @@ pub struct CredentialView {
     pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CredentialFilter {
     pub skill_id: Option<SkillId>,
@@ -74,7 +75,7 @@ pub struct CredentialFilter {
     pub limit: Option<NonZeroU32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CredentialList {
     /// Newest first.
     pub credentials: Vec<CredentialView>,

@@ -6,6 +6,7 @@ mod problem;
 mod registry;
 mod revocations;
 mod runs;
+mod schema;
 
 pub use audit::*;
 pub use credentials::*;

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, SkillId, Source};
@@ -10,14 +11,14 @@ use crate::secret::Secret;
 use crate::time::Timestamp;
 
 /// The broker parses the manifest and computes the hash itself.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     pub manifest: Source,
     pub files: FileDigests,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub skill_id: SkillId,
     pub manifest_hash: ManifestHash,
@@ -32,7 +33,7 @@ pub struct Version {
     pub approval: Option<Approval>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalRequest {
     pub for_seconds: Option<NonZeroU32>,
@@ -41,14 +42,14 @@ pub struct ApprovalRequest {
 
 /// The reviewer derives the policies and role from this, and does not take the broker's word for
 /// them: the reviewer's Vault token could write anything.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Proposal {
     pub approval: ApprovalName,
     pub package_digest: Digest,
     pub manifest: Manifest,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Activated {
     #[serde(flatten)]
     pub version: Version,
@@ -56,12 +57,12 @@ pub struct Activated {
     pub self_reviewed: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillList {
     pub skills: Vec<SkillSummary>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SkillSummary {
     pub skill_id: SkillId,
     /// Of the version approved last, or else submitted last.
@@ -72,7 +73,7 @@ pub struct SkillSummary {
     pub live_credentials: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillDetail {
     #[serde(flatten)]
     pub summary: SkillSummary,
@@ -80,7 +81,7 @@ pub struct SkillDetail {
     pub versions: Vec<Version>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NewKey {
     #[serde(flatten)]
     pub key: Caller,
@@ -89,7 +90,7 @@ pub struct NewKey {
     pub token: Secret,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct KeyList {
     pub keys: Vec<Caller>,
 }

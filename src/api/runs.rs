@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -12,7 +13,7 @@ use crate::manifest::{ManifestHash, Rules, SkillId};
 use crate::policy::ApprovalName;
 use crate::time::Timestamp;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunRequest {
     pub skill_id: SkillId,
@@ -25,7 +26,7 @@ pub struct RunRequest {
     pub for_seconds: Option<NonZeroU32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunStarted {
     pub run_id: RunId,
     pub approval: ApprovalName,
@@ -35,12 +36,13 @@ pub struct RunStarted {
     /// A supervisor that has not reached the broker for this long must stop its run.
     pub grace_seconds: u32,
     pub vault: VaultEndpoint,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub rules: Rules,
     /// The broker's own files, to hide if it shares the supervisor's machine.
     pub private_paths: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunCredentials {
     /// The skill's `VAULT_TOKEN`, if the manifest has `vault` paths.
     pub skill: Option<IssuedCredential>,
@@ -48,15 +50,16 @@ pub struct RunCredentials {
     pub supervisor: Option<IssuedCredential>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VaultEndpoint {
+    #[schemars(with = "String")]
     pub address: Url,
     /// PEM certificates to trust in place of the system's.
     pub ca_pem: Option<String>,
 }
 
 /// The answer to a watch, which also tells the broker that the supervisor is alive.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "order", rename_all = "snake_case")]
 pub enum RunOrder {
     /// Watch again at once.
@@ -66,7 +69,7 @@ pub enum RunOrder {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunReport {
     /// Counts a run's reports from 1. The broker ignores the events of a number that it has had,

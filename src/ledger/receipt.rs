@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tlog_tiles::{Hash, check_record, record_hash};
 
@@ -15,7 +16,7 @@ use crate::policy::{ApprovalName, KeyName};
 use crate::time::Timestamp;
 
 /// The order to revoke, which stands until a reviewer reinstates.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Revocation {
     pub revocation_id: RevocationId,
     pub target: Target,
@@ -25,7 +26,7 @@ pub struct Revocation {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "scope", rename_all = "snake_case")]
 pub enum Target {
     All,
@@ -35,7 +36,7 @@ pub enum Target {
 }
 
 /// How the broker learnt of a revocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Broker,
@@ -121,6 +122,7 @@ impl fmt::Display for Target {
     Ord,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::EnumString,
 )]
@@ -135,7 +137,7 @@ pub enum RevocationState {
     Complete,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     #[serde(flatten)]
     pub revocation: Revocation,
@@ -151,7 +153,7 @@ pub struct Receipt {
     pub held_by_supervisors: BTreeMap<VaultPath, BTreeSet<KeyName>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Item {
     pub kind: ItemKind,
     pub name: String,
@@ -162,7 +164,17 @@ pub struct Item {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -178,7 +190,7 @@ pub enum ItemKind {
     DynamicPath,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(tag = "status", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Evidence {
@@ -261,7 +273,7 @@ impl Item {
 
 /// Ties a receipt to the ledger: the entry that holds its digest, and that entry's Merkle path to
 /// a signed checkpoint.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Proof {
     pub entry: String,
     pub path: Vec<String>,

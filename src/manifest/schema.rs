@@ -1,10 +1,8 @@
 //! The JSON Schema of a manifest, for editors. It knows shapes; `check` alone knows every rule.
 
-use std::borrow::Cow;
-
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 use super::source::{INFORMATION, JUSTIFICATION, SECTIONS};
@@ -12,25 +10,7 @@ use super::{
     Endpoint, EnvName, FieldName, FileName, FilePath, HostRule, Manifest, Method, PathPattern,
     Program, StandInPrefix, ToolName, Ttl, Uses, VaultPath,
 };
-
-/// Gives each type that is written as one scalar its schema.
-macro_rules! scalars {
-    ($($name:ident $schema:tt)*) => {$(
-        impl JsonSchema for $name {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!($schema)
-            }
-        }
-    )*};
-}
+use crate::text::scalars;
 
 scalars! {
     Endpoint {"type": "string", "pattern": r"^(\*\.)?[^*/:@ ]+(:[0-9]+)?$", "examples": ["api.example.com", "*.example.com:8443"]}

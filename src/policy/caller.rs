@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
@@ -19,6 +20,7 @@ use crate::text::{Invalid, parsed_string};
     Ord,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::EnumString,
     strum::VariantNames,
@@ -66,7 +68,7 @@ pub enum Action {
 }
 
 impl Role {
-    fn allows(self, action: Action) -> bool {
+    pub fn allows(self, action: Action) -> bool {
         use Action::*;
         let reading = matches!(action, ReadRegistry | ReadCredentials | ReadEverything);
         match self {
@@ -83,7 +85,7 @@ impl Role {
 }
 
 /// An authenticated caller.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Caller {
     pub name: KeyName,

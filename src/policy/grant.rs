@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -9,14 +10,14 @@ use super::ApprovalName;
 use crate::manifest::{Capability, Manifest, VaultPath};
 
 /// Stored with its approval, so that a later release compares Vault with what was really written.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub name: ApprovalName,
     pub role: RoleSettings,
     pub policies: Vec<PolicyDocument>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyDocument {
     pub name: String,
     /// The one path that it opens; none for the base policy, which every token carries.
@@ -26,7 +27,7 @@ pub struct PolicyDocument {
 
 /// Every setting of a token role, because a write merges with whatever Vault already holds.
 /// Vault leaves unset ones out when it is read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RoleSettings {
     allowed_policies: BTreeSet<String>,

@@ -3,102 +3,85 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::handler::Handler;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::{MethodFilter, get, on};
-use axum::{Extension, Json, Router, middleware};
-use serde_json::json;
+use axum::http::Method;
+use axum::{Extension, Json, Router};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::extract::{Body, IdempotencyKey, Path, Query, Raw};
-use super::guard::guard;
+use super::reply::{self, Cut, JsonLines, NoContent};
+use super::table::Table;
 use crate::api::*;
 use crate::broker::Broker;
-use crate::ledger::{CredentialId, FindingId, RevocationId, RevocationState, RunId};
+use crate::ledger::{CredentialId, FindingId, RevocationId, RunId};
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{Action, ApprovalName, Caller, KeyName};
 
 type App = State<Arc<Broker>>;
 type Who = Extension<Caller>;
 type Reply<T> = Result<Json<T>, Problem>;
-type Created<T> = Result<(StatusCode, Json<T>), Problem>;
-type Done = Result<StatusCode, Problem>;
-
-struct Routes {
-    router: Router<Arc<Broker>>,
-    broker: Arc<Broker>,
-}
-
-impl Routes {
-    /// The only way to add a route under `/v1`, so none can lack its guard.
-    fn add<H: Handler<T, Arc<Broker>>, T: 'static>(
-        self,
-        method: MethodFilter,
-        path: &str,
-        needs: impl Into<Option<Action>>,
-        handler: H,
-    ) -> Self {
-        let guard = middleware::from_fn_with_state((self.broker.clone(), needs.into()), guard);
-        let router = self.router.route(&format!("/v1/{path}"), on(method, handler.layer(guard)));
-        Self { router, ..self }
-    }
-}
+type Created<T> = Result<reply::Created<T>, Problem>;
+type Done = Result<NoContent, Problem>;
 
 pub fn all(broker: Arc<Broker>) -> Router {
     use Action::*;
-    const GET: MethodFilter = MethodFilter::GET;
-    const POST: MethodFilter = MethodFilter::POST;
-    const DELETE: MethodFilter = MethodFilter::DELETE;
-    let Routes { router, broker } = Routes { router: Router::new(), broker }
-        .add(GET, "whoami", None, async |Extension(caller): Who| Json(caller))
-        .add(GET, "keys", ManageKeys, keys)
-        .add(POST, "keys", ManageKeys, add_key)
-        .add(DELETE, "keys/{name}", ManageKeys, remove_key)
-        .add(GET, "skills", ReadRegistry, skills)
-        .add(GET, "skills/{id}", ReadRegistry, skill)
-        .add(POST, "skills/{id}/versions", Submit, submit)
-        .add(POST, "skills/{id}/versions/{hash}/approvals", Review, propose)
-        .add(POST, "approvals/{name}/activate", Review, activate)
-        .add(DELETE, "approvals/{name}", Review, abandon)
-        .add(POST, "credentials", Take, issue)
-        .add(GET, "credentials", ReadCredentials, credentials)
-        .add(GET, "credentials/{id}", ReadCredentials, credential)
-        .add(DELETE, "credentials/{id}", Take, release)
-        .add(POST, "runs", Supervise, start_run)
-        .add(POST, "runs/{id}/watch", Supervise, watch_run)
-        .add(POST, "runs/{id}/credentials", Supervise, refresh_run)
-        .add(POST, "runs/{id}/reports", Supervise, report_run)
-        .add(POST, "skills/{id}/revoke", Revoke, revoke_skill)
-        .add(POST, "revocations", Revoke, revoke)
-        .add(POST, "revocations/preview", Revoke, preview)
-        .add(POST, "revocations/recover", Revoke, recover)
-        .add(GET, "revocations", ReadEverything, revocations)
-        .add(GET, "revocations/{id}", ReadEverything, receipt)
-        .add(POST, "reconciliations", Reconcile, reconcile)
-        .add(GET, "findings", ReadEverything, findings)
-        .add(POST, "findings/{id}/acknowledge", Acknowledge, acknowledge)
-        .add(GET, "ledger", ReadEverything, ledger)
-        .add(GET, "ledger/head", ReadEverything, ledger_head)
-        .add(GET, "ledger/export", ReadEverything, export)
-        .add(POST, "ledger/ingest", Ingest, ingest);
-    router
-        .route("/healthz", get(async || Json(json!({"status": "alive"}))))
-        .route("/readyz", get(ready))
-        .fallback(async || Code::NotFound.because("there is no such route"))
-        .method_not_allowed_fallback(async || {
-            Code::MethodNotAllowed.because("this route takes another method")
-        })
-        .with_state(broker)
+    const GET: Method = Method::GET;
+    const POST: Method = Method::POST;
+    const DELETE: Method = Method::DELETE;
+    Table::new(broker)
+        .add(GET, "whoami", None, whoami, "Show the caller")
+        .add(GET, "keys", ManageKeys, keys, "List API keys")
+        .add(POST, "keys", ManageKeys, add_key, "Add an API key")
+        .add(DELETE, "keys/{name}", ManageKeys, remove_key, "Remove an API key")
+        .add(GET, "skills", ReadRegistry, skills, "List skills")
+        .add(GET, "skills/{id}", ReadRegistry, skill, "Show a skill's versions")
+        .add(POST, "skills/{id}/versions", Submit, submit, "Submit a version")
+        .add(POST, "skills/{id}/versions/{hash}/approvals", Review, propose, "Begin an approval")
+        .add(POST, "approvals/{name}/activate", Review, activate, "Activate an approval")
+        .add(DELETE, "approvals/{name}", Review, abandon, "Abandon an approval")
+        .add(POST, "credentials", Take, issue, "Issue a Vault token")
+        .add(GET, "credentials", ReadCredentials, credentials, "List credentials")
+        .add(GET, "credentials/{id}", ReadCredentials, credential, "Show a credential")
+        .add(DELETE, "credentials/{id}", Take, release, "Release a credential")
+        .add(POST, "runs", Supervise, start_run, "Start a run")
+        .add(POST, "runs/{id}/watch", Supervise, watch_run, "Wait for an order to stop")
+        .add(POST, "runs/{id}/credentials", Supervise, refresh_run, "Issue anew for a run")
+        .add(POST, "runs/{id}/reports", Supervise, report_run, "Report a run's events")
+        .add(POST, "skills/{id}/revoke", Revoke, revoke_skill, "Revoke a skill")
+        .add(POST, "revocations", Revoke, revoke, "Revoke any target")
+        .add(POST, "revocations/preview", Revoke, preview, "Show what a revocation would stop")
+        .add(POST, "revocations/recover", Revoke, recover, "Restore lost revocations")
+        .add(GET, "revocations", ReadEverything, revocations, "List revocations")
+        .add(GET, "revocations/{id}", ReadEverything, receipt, "Show a receipt")
+        .add(POST, "reconciliations", Reconcile, reconcile, "Compare the ledger with Vault")
+        .add(GET, "findings", ReadEverything, findings, "List open findings")
+        .add(POST, "findings/{id}/acknowledge", Acknowledge, acknowledge, "Acknowledge a finding")
+        .add(GET, "ledger", ReadEverything, ledger, "List ledger entries")
+        .add(GET, "ledger/head", ReadEverything, ledger_head, "Show a signed checkpoint")
+        .add(GET, "ledger/export", ReadEverything, export, "Export the ledger")
+        .add(POST, "ledger/ingest", Ingest, ingest, "Send lines of Vault's audit log")
+        .add_public("/healthz", alive, "Whether the broker runs")
+        .add_public("/readyz", ready, "Whether it reaches Vault and its database")
+        .finish()
 }
 
-fn created<T>(value: T) -> (StatusCode, Json<T>) {
-    (StatusCode::CREATED, Json(value))
+#[derive(Serialize, JsonSchema)]
+struct Health {
+    status: &'static str,
 }
 
-async fn ready(app: App) -> Reply<serde_json::Value> {
+async fn alive() -> Json<Health> {
+    Json(Health { status: "alive" })
+}
+
+async fn ready(app: App) -> Reply<Health> {
     // Anyone may ask, so it names what is down and not where that is.
     let vague = |problem: Problem| Problem { detail: problem.title.clone(), ..problem };
-    app.ready().await.map(|()| Json(json!({"status": "ready"}))).map_err(vague)
+    app.ready().await.map(|()| Json(Health { status: "ready" })).map_err(vague)
+}
+
+async fn whoami(Extension(caller): Who) -> Json<Caller> {
+    Json(caller)
 }
 
 async fn keys(app: App, who: Who) -> Reply<KeyList> {
@@ -106,7 +89,7 @@ async fn keys(app: App, who: Who) -> Reply<KeyList> {
 }
 
 async fn add_key(app: App, who: Who, Body(key): Body<Caller>) -> Created<NewKey> {
-    app.add_key(&who, key).await.map(created)
+    app.add_key(&who, key).await.map(reply::Created)
 }
 
 async fn remove_key(app: App, who: Who, Path(name): Path<KeyName>) -> Reply<Caller> {
@@ -136,7 +119,7 @@ async fn propose(
     Path((id, hash)): Path<(SkillId, ManifestHash)>,
     Body(request): Body<ApprovalRequest>,
 ) -> Created<Proposal> {
-    app.propose(&who, &id, &hash, request).await.map(created)
+    app.propose(&who, &id, &hash, request).await.map(reply::Created)
 }
 
 async fn activate(app: App, who: Who, Path(name): Path<ApprovalName>) -> Reply<Activated> {
@@ -144,7 +127,7 @@ async fn activate(app: App, who: Who, Path(name): Path<ApprovalName>) -> Reply<A
 }
 
 async fn abandon(app: App, who: Who, Path(name): Path<ApprovalName>) -> Done {
-    app.abandon(&who, &name).await.map(|()| StatusCode::NO_CONTENT)
+    app.abandon(&who, &name).await.map(|()| NoContent)
 }
 
 async fn issue(
@@ -153,7 +136,7 @@ async fn issue(
     IdempotencyKey(key): IdempotencyKey,
     Body(request): Body<CredentialRequest>,
 ) -> Created<IssuedCredential> {
-    app.issue(&who, request, key).await.map(created)
+    app.issue(&who, request, key).await.map(reply::Created)
 }
 
 async fn credentials(
@@ -173,7 +156,7 @@ async fn release(app: App, who: Who, Path(id): Path<CredentialId>) -> Reply<Cred
 }
 
 async fn start_run(app: App, who: Who, Body(request): Body<RunRequest>) -> Created<RunStarted> {
-    app.start_run(&who, request).await.map(created)
+    app.start_run(&who, request).await.map(reply::Created)
 }
 
 async fn watch_run(app: App, who: Who, Path(id): Path<RunId>) -> Reply<RunOrder> {
@@ -181,7 +164,7 @@ async fn watch_run(app: App, who: Who, Path(id): Path<RunId>) -> Reply<RunOrder>
 }
 
 async fn refresh_run(app: App, who: Who, Path(id): Path<RunId>) -> Created<RunCredentials> {
-    app.refresh_run(&who, &id).await.map(created)
+    app.refresh_run(&who, &id).await.map(reply::Created)
 }
 
 async fn report_run(
@@ -190,7 +173,7 @@ async fn report_run(
     Path(id): Path<RunId>,
     Body(report): Body<RunReport>,
 ) -> Done {
-    app.report_run(&who, &id, report).await.map(|()| StatusCode::NO_CONTENT)
+    app.report_run(&who, &id, report).await.map(|()| NoContent)
 }
 
 async fn revoke_skill(
@@ -198,7 +181,7 @@ async fn revoke_skill(
     who: Who,
     Path(skill_id): Path<SkillId>,
     Body(SkillRevocationRequest { reason, manifest_hash }): Body<SkillRevocationRequest>,
-) -> Created<ProvenReceipt> {
+) -> Result<Cut, Problem> {
     revoke(
         app,
         who,
@@ -211,10 +194,8 @@ async fn revoke(
     app: App,
     who: Who,
     Body(request): Body<RevocationRequest>,
-) -> Created<ProvenReceipt> {
-    let proven = app.revoke(&who, request).await?;
-    let is_cut = proven.receipt.state >= RevocationState::Cut;
-    Ok((if is_cut { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(proven)))
+) -> Result<Cut, Problem> {
+    app.revoke(&who, request).await.map(Cut)
 }
 
 async fn preview(app: App, who: Who, Body(aim): Body<Aim>) -> Reply<Preview> {
@@ -262,9 +243,8 @@ async fn export(
     State(broker): App,
     who: Who,
     Query(filter): Query<LedgerFilter>,
-) -> Result<impl IntoResponse + use<>, Problem> {
-    let lines = axum::body::Body::from_stream(broker.export(&who, filter).await?);
-    Ok(([(header::CONTENT_TYPE, "application/jsonl")], lines))
+) -> Result<JsonLines, Problem> {
+    Ok(JsonLines(axum::body::Body::from_stream(broker.export(&who, filter).await?)))
 }
 
 async fn ingest(

@@ -1,0 +1,31 @@
+//! The JSON Schemas of the API's scalars. Each admits all that its type does, and perhaps more.
+
+use crate::ledger::{
+    Accessor, CredentialId, FindingId, Label, PublicKey, Reason, RevocationId, RunId,
+};
+use crate::manifest::{Digest, FileDigests, PackagePath, Signer, SkillId};
+use crate::policy::{ApprovalName, KeyName, SkillGlob};
+use crate::secret::Secret;
+use crate::text::scalars;
+use crate::time::Timestamp;
+
+scalars! {
+    Accessor {"type": "string", "pattern": r"^[A-Za-z0-9]{16,}(\.[A-Za-z0-9]*)?$", "maxLength": 64}
+    ApprovalName {"type": "string", "pattern": "^[a-z0-9]+_[a-z0-9.-]+_[0-9a-f]{12}_[0-9a-f]{12}$"}
+    CredentialId {"type": "string", "pattern": "^cred_[0-9A-Fa-f]{32}$"}
+    Digest {"type": "string", "pattern": "^[0-9a-f]{64}$"}
+    FileDigests {"type": "object", "additionalProperties": {"type": "string", "pattern": "^[0-9a-f]{64}$"}}
+    FindingId {"type": "string", "pattern": "^find_[0-9A-Fa-f]{32}$"}
+    KeyName {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._@-]*(:.+)?$", "maxLength": 255}
+    Label {"type": "string", "minLength": 1, "maxLength": 255}
+    PackagePath {"type": "string", "minLength": 1}
+    PublicKey {"type": "string"}
+    Reason {"type": "string", "minLength": 1, "maxLength": 4000}
+    RevocationId {"type": "string", "pattern": "^rev_[0-9A-Fa-f]{32}$"}
+    RunId {"type": "string", "pattern": "^run_[0-9A-Fa-f]{32}$"}
+    Secret {"type": "string", "format": "password"}
+    Signer {"type": "string"}
+    SkillGlob {"type": "string", "pattern": r"^[a-z0-9*]+([.-][a-z0-9*]+)*$", "maxLength": 64}
+    SkillId {"type": "string", "pattern": "^[a-z0-9]+([.-][a-z0-9]+)*$", "maxLength": 64}
+    Timestamp {"type": "string", "minLength": 5, "description": "RFC 3339, or a date", "examples": ["2027-01-31T09:30:00.000Z"]}
+}
