@@ -121,8 +121,6 @@ fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {
     };
     Ok(options.application_name("skillkey").disable_statement_logging().options([
         ("synchronous_commit", "on"),
-        // Each statement must see what the last holder of the write lock committed.
-        ("default_transaction_isolation", r"read\ committed"),
         // A replica that freezes must not keep the others from writing.
         ("idle_in_transaction_session_timeout", "5s"),
     ]))

@@ -14,8 +14,9 @@ use crate::ledger::Frontier;
 /// Bounds how long the first caller waits for the commit, and how long other replicas wait.
 const MAX_TURNS: usize = 128;
 
-/// The number is "skillkey" in ASCII.
-const BEGIN_POSTGRES: &str = "BEGIN; SELECT pg_advisory_xact_lock(8316856812386149753)";
+/// Each statement must see what the lock's last holder committed. The number is arbitrary.
+const BEGIN_POSTGRES: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8316856812386149753)";
 
 type Request = oneshot::Sender<Result<Tx>>;
 

@@ -156,6 +156,8 @@ impl Broker {
         while let Some(pair) = pairs.pop() {
             match pair {
                 (ours, logged) if ours == logged => {}
+                // Vault will not hash an empty text for us. Only `path_suffix` is one, and it grants nothing.
+                (Value::String(ours), Value::String(_)) if ours.is_empty() => {}
                 (Value::Object(ours), Value::Object(logged)) => {
                     pairs.extend(
                         logged

@@ -103,9 +103,7 @@ impl Line<'_> {
             }
             Fact::RoleRevoked { approval, by } => {
                 let cause = format!("{by} revoked all tokens of its role in Vault");
-                for credential in
-                    self.tx.credentials_alive_at(&approval, self.source.time - CLOCK_SLACK).await?
-                {
+                for credential in self.tx.credentials_alive_at(&approval, self.source.time).await? {
                     self.end(&credential, CredentialState::Revoked, Ending::because(&cause))
                         .await?;
                 }

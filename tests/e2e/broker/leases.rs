@@ -1,0 +1,118 @@
+//! Receipts follow dynamic secrets into the systems that hold them.
+
+use serde_json::{Value, json};
+
+use crate::support::{Options, Postgres, Skill, World, eventually, text};
+
+/// A skill that gets logins to a real PostgreSQL database through Vault's database engine.
+fn database_skill(world: &World, backend: &Postgres) -> Skill {
+    world.vault.post("sys/mounts/database", json!({"type": "database"})).ok();
+    let url = format!("{}?sslmode=disable", backend.url);
+    let config = json!({"plugin_name": "postgresql-database-plugin", "connection_url": url, "allowed_roles": ["reader"]});
+    world.vault.post("database/config/app", config).ok();
+    let create =
+        r#"CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}' VALID UNTIL '{{expiration}}'"#;
+    let role = json!({"db_name": "app", "creation_statements": create, "revocation_statements": r#"DROP ROLE IF EXISTS "{{name}}""#});
+    world.vault.post("database/roles/reader", role).ok();
+    world.skill(
+        "reports",
+        "credentials: {vault: [{path: database/creds/reader, capabilities: [read]}]}",
+        &[],
+    )
+}
+
+fn statuses(receipt: &Value, kind: &str) -> Vec<String> {
+    let items = receipt["items"].as_array().unwrap().iter();
+    items.filter(|item| item["kind"] == kind).map(|item| text(&item["status"])).collect()
+}
+
+#[test]
+fn a_database_login_is_confirmed_gone_only_once_it_is() {
+    let (backend, elsewhere) = (Postgres::create(), Postgres::create());
+    let world = World::start();
+    let skill = database_skill(&world, &backend);
+    let secret = world.read(&world.issue(&skill), "database/creds/reader").ok();
+    let mut login = elsewhere.url.clone();
+    login.set_username(&text(&secret["data"]["username"])).unwrap();
+    login.set_password(Some(&text(&secret["data"]["password"]))).unwrap();
+    let can_log_in = || Postgres::psql(&login, "SELECT 1").status == 0;
+    assert!(can_log_in());
+
+    // Vault cannot reach the database through which it would drop the login.
+    backend.set_reachable(false);
+    let revocation = world.revoke(&skill).ok();
+    let receipt =
+        || world.api.get(&format!("revocations/{}", text(&revocation["revocation_id"]))).ok();
+    eventually("all but the lease is confirmed", || {
+        statuses(&receipt(), "dynamic_path") == ["confirmed"]
+    });
+    assert_eq!(
+        (text(&receipt()["state"]), statuses(&receipt(), "lease")),
+        ("cut".into(), vec!["pending".into()])
+    );
+    assert!(can_log_in() && world.vault.skill_tokens().is_empty());
+
+    backend.set_reachable(true);
+    // Vault would retry by itself within a minute.
+    eventually("Vault has ended the lease", || {
+        world
+            .vault
+            .post("sys/leases/revoke", json!({"lease_id": secret["lease_id"], "sync": true}))
+            .status
+            == 204
+    });
+    let receipt = world.final_receipt(&revocation);
+    assert!(!can_log_in());
+    assert_eq!(
+        (statuses(&receipt, "lease"), &receipt["rotate"]),
+        (vec!["confirmed".into()], &json!([]))
+    );
+    assert!(
+        receipt["items"].as_array().unwrap().iter().any(|item| item["name"] == secret["lease_id"])
+    );
+}
+
+#[test]
+fn without_the_lease_ids_the_receipt_says_unknown() {
+    let backend = Postgres::create();
+    let world = World::with(Options { no_audit: true, ..Options::default() });
+    let skill = database_skill(&world, &backend);
+    world.read(&world.issue(&skill), "database/creds/reader").ok();
+    let receipt = world.json(["revoke", &skill.id, "--reason", "x"]);
+    assert_eq!(
+        (statuses(&receipt, "dynamic_path"), statuses(&receipt, "lease")),
+        (vec!["unknown".into()], vec![])
+    );
+}
+
+#[test]
+fn a_certificate_is_not_revocable_until_it_expires() {
+    let world = World::start();
+    world.vault.post("sys/mounts/pki", json!({"type": "pki"})).ok();
+    world
+        .vault
+        .post(
+            "pki/root/generate/internal",
+            json!({"common_name": "ca", "key_type": "ec", "ttl": "9h"}),
+        )
+        .ok();
+    world
+        .vault
+        .post("pki/roles/web", json!({"allow_any_name": true, "key_type": "ec", "ttl": "1h"}))
+        .ok();
+    let skill = world.skill(
+        "certs",
+        "credentials: {vault: [{path: pki/issue/web, capabilities: [update]}]}",
+        &[],
+    );
+    world
+        .vault
+        .with(&text(&world.issue(&skill)["client_token"]))
+        .post("pki/issue/web", json!({"common_name": "a.test"}))
+        .ok();
+    world
+        .run(["revoke", &skill.id, "--reason", "x"])
+        .exits(0)
+        .says("pki/issue/web")
+        .says("not revocable until 2");
+}
