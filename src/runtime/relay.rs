@@ -12,6 +12,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 use super::journal::Journal;
 use super::lock;
@@ -23,6 +24,9 @@ use crate::policy::{Denied, RelayedCall};
 use crate::secret::Secret;
 use crate::time::Timestamp;
 
+/// Further ones wait their turn.
+const MAX_CONNECTIONS: usize = 256;
+
 pub struct Relay {
     grants: Vec<VaultGrant>,
     vault: Arc<Vault>,
@@ -30,6 +34,7 @@ pub struct Relay {
     /// The skill's `VAULT_TOKEN`, which goes on standing for the credentials that follow it.
     first_token: Secret,
     current: Mutex<Current>,
+    room: Semaphore,
 }
 
 #[derive(Clone)]
@@ -68,7 +73,7 @@ impl Relay {
         let first_token = credential.client_token.clone();
         journal.never_record(&first_token);
         let current = Mutex::new(Current::new(credential, ends));
-        Self { grants, vault, journal, first_token, current }
+        Self { grants, vault, journal, first_token, current, room: Semaphore::new(MAX_CONNECTIONS) }
     }
 
     pub fn token(&self) -> Secret {
@@ -83,6 +88,7 @@ impl Relay {
     }
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let _room = self.room.acquire().await;
         let service =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
         // A call goes on if its client hangs up, or a lease that it earns would go unrecorded.

@@ -73,6 +73,7 @@ pub async fn supervise(
     let (manifest, options) = (&job.skill.manifest, &job.options);
     let workspace = Workspace::choose(options.workspace.as_deref())?;
     let upstream = Upstream::new(manifest, &options.resolve, &options.upstream_ca)?;
+    let tasks = Tasks::new().map_err(|error| Invalid(format!("cannot start a thread: {error}")))?;
     let redactor = Redactor::new(std::env::vars_os());
     let request = RunRequest {
         skill_id: job.skill.id.clone(),
@@ -87,7 +88,7 @@ pub async fn supervise(
 
     let (journal, lines) = Journal::new(redactor);
     let printer = tokio::spawn(print_lines(lines, print));
-    let (journal, tasks) = (Arc::new(journal), Tasks::new());
+    let journal = Arc::new(journal);
     let credentials = Credentials::new(manifest, &started, asked_at, &journal);
     let stand_ins = credentials.stand_ins.clone();
     let egress = Egress::new(manifest.clone(), upstream, stand_ins, journal.clone(), tasks.clone());
