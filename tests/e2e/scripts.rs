@@ -115,3 +115,35 @@ fn missing_programs_are_named_where_they_cannot_be_installed() {
     let output = machine.run("", "need curl bwrap git");
     machine.assert_refused(&output, "install these programs, then try again: bwrap git");
 }
+
+#[test]
+fn the_demo_tells_its_story_and_leaves_nothing_behind() {
+    let temporary = TempDir::new().unwrap();
+    let output = Command::new(format!("{REPOSITORY}/scripts/demo"))
+        .env("SKILLKEY_BINARY", env!("CARGO_BIN_EXE_skillkey"))
+        .env("TMPDIR", temporary.path())
+        .output()
+        .unwrap();
+    let story = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{story}{}", String::from_utf8_lossy(&output.stderr));
+
+    // Each command, in order, with something that it prints before the next one.
+    let mut steps = story.split("\n$ ").map(|step| step.split_once('\n').unwrap_or((step, "")));
+    for (command, printed) in [
+        ("examples/tracker -- vault kv get -field=key secret/skills/tracker/api", "tracker-key"),
+        ("examples/tracker -- vault kv get -field=key secret/skills/payroll/api", "403"),
+        ("examples/payroll -- vault kv get -field=key secret/skills/payroll/api", "payroll-key"),
+        ("examples/payroll -- vault kv get -field=key secret/skills/tracker/api", "403"),
+        ("skillkey run edited/payroll", "unknown_version"),
+        ("skillkey revoke tracker", "secret/data/skills/tracker/api"),
+        ("tail -n 1 tracker.log", "revoked"),
+        ("skillkey run examples/tracker -- true", "payroll is still running"),
+        ("skillkey ledger list", "credential_revoked"),
+        ("skillkey ledger verify", "none was changed"),
+        ("skillkey reconcile", "Clean"),
+    ] {
+        let step = steps.find(|(typed, _)| typed.contains(command));
+        assert!(step.is_some_and(|(_, said)| said.contains(printed)), "{command}:\n{story}");
+    }
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+}

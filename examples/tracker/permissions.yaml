@@ -1,0 +1,7 @@
+risk_tier: L1
+shell: true
+credentials:
+  ttl: 10m
+  uses: 500
+  vault:
+    - {path: secret/data/skills/tracker/api, capabilities: [read]}
