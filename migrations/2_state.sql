@@ -17,6 +17,8 @@ CREATE TABLE versions (
     submitted_by   TEXT NOT NULL,
     submitted_at   BIGINT NOT NULL,
     approval       TEXT, -- the one activated last
+    signed         TEXT,
+    rejection      TEXT,
     manifest       TEXT NOT NULL,
     files          TEXT NOT NULL,
     PRIMARY KEY (skill_id, manifest_hash)
@@ -28,7 +30,11 @@ CREATE TABLE approvals (
     manifest_hash TEXT NOT NULL,
     state         TEXT NOT NULL,
     reviewer      TEXT NOT NULL,
+    signer        TEXT,
     reinstate     BIGINT NOT NULL,
+    as_code       BIGINT NOT NULL,
+    keep_previous BIGINT, -- seconds
+    replaced      BIGINT NOT NULL DEFAULT 0,
     proposed_at   BIGINT NOT NULL,
     approved_at   BIGINT,
     expires_at    BIGINT NOT NULL,
@@ -93,6 +99,7 @@ CREATE TABLE runs (
     skill_id      TEXT NOT NULL,
     manifest_hash TEXT NOT NULL,
     caller        TEXT NOT NULL,
+    workspace     TEXT NOT NULL,
     refresh_until BIGINT NOT NULL,
     heard_at      BIGINT NOT NULL,
     last_report   BIGINT NOT NULL DEFAULT 0,

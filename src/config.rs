@@ -33,6 +33,8 @@ pub struct Config {
     pub prefix: Prefix,
     database: Secret,
     signing_key: PathBuf,
+    /// The operator's rules. Without a file, the defaults.
+    rules: Option<PathBuf>,
     vault: VaultSection,
     #[serde(default)]
     audit: AuditSection,
@@ -155,9 +157,13 @@ impl Config {
             );
         }
         private_paths.extend(self.audit_file());
+        let rules_file = self.rules.as_ref().map(|file| self.locate(file));
+        let rules = rules_file.as_deref().map(Rules::read).transpose();
+        private_paths.extend(rules_file.clone());
         Ok(Settings {
             prefix: self.prefix.clone(),
-            rules: Rules::default(),
+            rules: rules.map_err(|errors| Invalid(errors.to_string()))?.unwrap_or_default(),
+            rules_file,
             timing: self.timing,
             followed_log: self.audit_file().map(|file| FollowedLog { file, node }),
             allow_self_review: false,

@@ -23,6 +23,7 @@ pub enum Code {
     BodyTooLarge,
     InvalidRequest,
     InvalidManifest,
+    InvalidSignature,
     Overloaded,
     Internal,
     VaultUnreachable,
@@ -49,7 +50,7 @@ impl Code {
             | Self::VaultObjectsDiffer
             | Self::RunEnded => 409,
             Self::BodyTooLarge => 413,
-            Self::InvalidRequest | Self::InvalidManifest => 422,
+            Self::InvalidRequest | Self::InvalidManifest | Self::InvalidSignature => 422,
             Self::Overloaded => 429,
             Self::Internal => 500,
             Self::VaultUnreachable

@@ -1,12 +1,16 @@
 //! Versions, approvals and keys.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, SkillId, Source};
-use crate::policy::{Approval, ApprovalName, Caller, KeyName, Standing};
+use crate::ledger::Reason;
+use crate::manifest::{
+    Digest, FileChange, FileDigests, Manifest, ManifestHash, Rules, Signer, SkillId, Source,
+};
+use crate::policy::{Approval, ApprovalName, Caller, Grant, KeyName, Prefix, Rejection, Standing};
 use crate::secret::Secret;
 use crate::time::Timestamp;
 
@@ -16,6 +20,9 @@ use crate::time::Timestamp;
 pub struct Submission {
     pub manifest: Source,
     pub files: FileDigests,
+    /// The text of the `.sig` file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +32,8 @@ pub struct Version {
     pub status: Standing,
     pub submitted_by: KeyName,
     pub submitted_at: Timestamp,
+    pub signer: Option<Signer>,
+    pub rejection: Option<Rejection>,
     pub needs_review: bool,
     pub review_reasons: Vec<String>,
     pub package_digest: Digest,
@@ -33,11 +42,58 @@ pub struct Version {
     pub approval: Option<Approval>,
 }
 
+impl Version {
+    /// The text of each Vault policy that an approval of it has, whatever that is named.
+    pub fn policies(&self) -> Vec<String> {
+        let name = ApprovalName::fresh(&Prefix::default(), &self.skill_id, &self.manifest_hash);
+        Grant::new(name, &self.manifest).policies.into_iter().map(|policy| policy.text).collect()
+    }
+}
+
+/// What a reviewer needs to judge a version.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct VersionReview {
+    #[serde(flatten)]
+    pub version: Version,
+    /// The name under which the operator trusts its signer.
+    pub publisher: Option<String>,
+    /// All that it may do, in plain words.
+    pub permissions: Vec<String>,
+    pub policies: Vec<String>,
+    /// The version that was approved last. Without one, every file counts as added.
+    pub compared_with: Option<ManifestHash>,
+    pub widened: Vec<String>,
+    pub narrowed: Vec<String>,
+    pub changed_files: Vec<FileChange>,
+    pub files: FileDigests,
+    /// Why the operator's rules would refuse to approve it now.
+    pub misfit: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RejectionRequest {
+    pub reason: Reason,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RulesInForce {
+    pub file: Option<PathBuf>,
+    /// Why the file as it is now was not taken.
+    pub refused: Option<String>,
+    #[schemars(with = "serde_json::Value")]
+    pub rules: Rules,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalRequest {
     pub for_seconds: Option<NonZeroU32>,
+    /// Leaves the previous version valid for this long.
+    pub keep_previous_seconds: Option<NonZeroU32>,
     pub reinstate: bool,
+    /// The reviewer's team applies the policies and role itself, and has a week to do so.
+    pub as_code: bool,
 }
 
 /// The reviewer derives the policies and role from this, and does not take the broker's word for
@@ -55,6 +111,8 @@ pub struct Activated {
     pub version: Version,
     pub policy_revision: String,
     pub self_reviewed: bool,
+    /// The skill's approvals that were active until now, as they stand after this one.
+    pub replaced: Vec<Approval>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -69,6 +127,10 @@ pub struct SkillSummary {
     pub status: Standing,
     pub manifest_hash: Option<ManifestHash>,
     pub expires_at: Option<Timestamp>,
+    /// Whether it is approved for less than two weeks more.
+    pub expires_soon: bool,
+    /// Why the operator's rules refuse it credentials, although it is approved.
+    pub misfit: Option<String>,
     pub pending_versions: u64,
     pub live_credentials: u64,
 }

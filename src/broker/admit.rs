@@ -1,11 +1,12 @@
-//! From submission to approval. The reviewer writes an approval's objects to Vault between
+//! Approving a version. The reviewer writes an approval's objects to Vault between
 //! [`Broker::propose`] and [`Broker::activate`], because the broker must not be able to.
 
 use std::time::Duration;
 
-use super::registry::{describe, find_version, review_reasons};
+use super::registry::{approved_last, find_version, review_reasons};
+use super::rules::require_fit;
 use super::{Broker, Result, not_found};
-use crate::api::{Activated, ApprovalRequest, Code, Proposal, Submission, Version};
+use crate::api::{Activated, ApprovalRequest, Code, Proposal};
 use crate::ledger::{Event, Subject};
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{
@@ -19,41 +20,11 @@ struct Reviewed {
     version: StoredVersion,
     reasons: Vec<String>,
     verdict: Verdict,
+    /// It is the version that was approved last.
+    is_renewal: bool,
 }
 
 impl Broker {
-    /// Submitting the same bytes again changes nothing.
-    pub async fn submit(
-        &self,
-        caller: &Caller,
-        skill_id: SkillId,
-        submission: Submission,
-    ) -> Result<Version> {
-        caller.require_skill(Some(&skill_id))?;
-        let manifest = submission.manifest.parse(&skill_id, Some(self.rules()));
-        let manifest = manifest.map_err(|errors| Code::InvalidManifest.because(errors))?;
-        let package_digest = submission.files.digest();
-        let new = StoredVersion {
-            skill_id,
-            manifest_hash: manifest.hash(&package_digest),
-            package_digest,
-            submitted_by: caller.name.clone(),
-            submitted_at: Timestamp::now(),
-            manifest,
-            skill_locked: false,
-            version_locked: false,
-            approval: None,
-        };
-        let mut tx = self.store.begin().await?;
-        if tx.add_version(&new, &submission.files).await? {
-            let (manifest, package_digest) =
-                (Box::new(new.manifest.clone()), new.package_digest.clone());
-            tx.record(caller, new.subject(), Event::VersionSubmitted { manifest, package_digest });
-        }
-        tx.commit().await?;
-        self.version(&new.skill_id, &new.manifest_hash).await
-    }
-
     pub async fn propose(
         &self,
         caller: &Caller,
@@ -65,63 +36,67 @@ impl Broker {
         let lifetime = asked.unwrap_or(self.rules().usual_approval_lifetime());
         self.catch_up().await?;
         let mut tx = self.store.begin().await?;
-        let version = match self.review(&mut tx, caller, skill_id, hash, request.reinstate).await? {
+        let reviewed = self.assess(&mut tx, caller, skill_id, hash, request.reinstate, lifetime);
+        let version = match reviewed.await? {
             Ok(reviewed) => reviewed.version,
             Err(refusal) => {
                 return refuse(tx, caller, Subject::version(skill_id, hash), refusal).await;
             }
         };
-        let name = ApprovalName::fresh(&self.settings.prefix, skill_id, hash);
+        let (name, now) =
+            (ApprovalName::fresh(&self.settings.prefix, skill_id, hash), Timestamp::now());
         let approval = Approval {
             skill_id: skill_id.clone(),
             manifest_hash: hash.clone(),
             state: ApprovalState::Proposed,
             reviewer: caller.name.clone(),
-            proposed_at: Timestamp::now(),
+            signer: version.signer().cloned(),
+            reinstate: request.reinstate,
+            as_code: request.as_code,
+            keep_previous_seconds: request.keep_previous_seconds.map(Into::into),
+            replaced: false,
+            proposed_at: now,
             approved_at: None,
-            expires_at: Timestamp::now() + lifetime,
+            expires_at: now + lifetime,
             retired_at: None,
             cleared_at: None,
             grant: Grant::new(name.clone(), &version.manifest),
         };
-        tx.propose(&approval, request.reinstate).await?;
-        tx.record(
-            caller,
-            version.subject(),
-            Event::ApprovalProposed { grant: Box::new(approval.grant) },
-        );
+        tx.propose(&approval).await?;
+        let proposed = Event::ApprovalProposed { grant: Box::new(approval.grant) };
+        tx.record(caller, version.subject(), proposed);
         tx.commit().await?;
-        Ok(Proposal {
-            approval: name,
-            package_digest: version.package_digest,
-            manifest: version.manifest,
-        })
+        let StoredVersion { package_digest, manifest, .. } = version;
+        Ok(Proposal { approval: name, package_digest, manifest })
     }
 
     pub async fn activate(&self, caller: &Caller, name: &ApprovalName) -> Result<Activated> {
         let proposed = proposal(&mut self.store.read(), caller, name).await?;
         if let Some(drift) = self.vault.drift(&proposed.grant).await?.first() {
-            return Err(Code::VaultObjectsDiffer.because(format_args!(
-                "{}; is VAULT_ADDR the Vault that the broker uses?",
-                drift.detail
-            )));
+            let help = match proposed.as_code {
+                true => "apply exactly what `approve --print` gave, then activate again",
+                false => "is VAULT_ADDR the Vault that the broker uses?",
+            };
+            return Err(Code::VaultObjectsDiffer.because(format_args!("{}; {help}", drift.detail)));
         }
 
-        // A revocation, or another reviewer, may have come between.
+        // A revocation, another reviewer or new rules may have come between.
         let mut tx = self.store.begin().await?;
-        let approval = proposal(&mut tx, caller, name).await?;
-        let (skill_id, hash) = (&approval.skill_id, &approval.manifest_hash);
-        let reinstate = tx.may_reinstate(name).await?;
-        let Reviewed { version, reasons, verdict } =
-            match self.review(&mut tx, caller, skill_id, hash, reinstate).await? {
-                Ok(reviewed) => reviewed,
-                Err(refusal) => return refuse(tx, caller, approval.subject(), refusal).await,
-            };
-        for older in tx.uncleared_approvals(Some(skill_id)).await? {
-            if older.state == ApprovalState::Active {
-                tx.end_approval(caller, &older, ApprovalState::Superseded).await?;
-            }
-        }
+        let proposed = proposal(&mut tx, caller, name).await?;
+        let (skill_id, hash) = (&proposed.skill_id, &proposed.manifest_hash);
+        let lifetime = proposed.expires_at.since(proposed.proposed_at);
+        let Reviewed { version, reasons, verdict, is_renewal } = match self
+            .assess(&mut tx, caller, skill_id, hash, proposed.reinstate, lifetime)
+            .await?
+        {
+            Ok(reviewed) if reviewed.version.signer() == proposed.signer.as_ref() => reviewed,
+            Ok(_) => return refuse(tx, caller, proposed.subject(), Refusal::SignerChanged).await,
+            Err(refusal) => return refuse(tx, caller, proposed.subject(), refusal).await,
+        };
+        let now = Timestamp::now();
+        let approval =
+            Approval { approved_at: Some(now), expires_at: now + lifetime, ..proposed.clone() };
+        let replaced = replace_earlier(&mut tx, caller, &approval, is_renewal).await?;
         tx.activate(&approval).await?;
         let granted = Event::ApprovalGranted {
             approval: name.clone(),
@@ -137,6 +112,7 @@ impl Broker {
             version: self.version(skill_id, hash).await?,
             policy_revision: name.revision().into(),
             self_reviewed: verdict.self_reviewed,
+            replaced,
         })
     }
 
@@ -148,43 +124,67 @@ impl Broker {
         tx.commit().await
     }
 
-    async fn review(
+    async fn assess(
         &self,
         db: &mut Db,
         caller: &Caller,
         skill_id: &SkillId,
         hash: &ManifestHash,
         reinstate: bool,
+        lifetime: Duration,
     ) -> Result<std::result::Result<Reviewed, Refusal>> {
-        let (found, all) =
-            (find_version(db, caller, skill_id, hash).await?, db.versions(Some(skill_id)).await?);
+        let found = find_version(db, caller, skill_id, hash).await?;
+        let (all, rules) = (db.versions(Some(skill_id)).await?, self.rules());
         Ok(found.and_then(|version| {
-            self.require_fit(&version)?;
-            let reasons = review_reasons(&version, &all, self.rules());
+            require_fit(&version, version.signer(), &rules)?;
+            if lifetime > rules.max_approval_lifetime {
+                return Err(Refusal::ApprovalTooLong(rules.max_approval_lifetime));
+            }
+            let reasons = review_reasons(&version, &all, &rules);
             let review = Review {
                 skill_id,
                 submitter: &version.submitted_by,
+                signed: version.signed.as_ref(),
+                rejection: version.rejection.as_ref(),
                 reasons: &reasons,
                 skill_locked: version.skill_locked,
                 version_locked: version.standing() == Standing::Revoked,
             };
             let verdict =
                 review.decide(&caller.name, reinstate, self.settings.allow_self_review)?;
-            Ok(Reviewed { version, reasons, verdict })
+            let is_renewal = approved_last(&all).is_some_and(|last| last.manifest_hash == *hash);
+            Ok(Reviewed { version, reasons, verdict, is_renewal })
         }))
     }
+}
 
-    /// The rules may have been tightened since the version was submitted.
-    pub(super) fn require_fit(&self, version: &StoredVersion) -> std::result::Result<(), Refusal> {
-        let checked = version.manifest.check(&version.skill_id, self.rules());
-        checked.map_err(|errors| Refusal::RulesViolated(errors.to_string()))
+/// Supersedes the skill's active approvals, at once or after the time that `new` leaves them.
+async fn replace_earlier(
+    tx: &mut Tx,
+    caller: &Caller,
+    new: &Approval,
+    is_renewal: bool,
+) -> Result<Vec<Approval>> {
+    let kept = new.keep_previous_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+    let mut earlier = tx.uncleared_approvals(Some(&new.skill_id)).await?;
+    earlier.retain(|old| old.state == ApprovalState::Active);
+    for old in &mut earlier {
+        let is_other_version = old.manifest_hash != new.manifest_hash;
+        match kept {
+            Some(kept) if is_other_version => {
+                old.expires_at = old.expires_at.min(Timestamp::now() + kept);
+                old.replaced = true;
+                tx.phase_out(caller, old).await?;
+            }
+            // Renewing the new version does not cut a rollout short.
+            None if is_other_version && is_renewal => {}
+            _ => {
+                old.state = ApprovalState::Superseded;
+                tx.end_approval(caller, old, old.state).await?;
+            }
+        }
     }
-
-    async fn version(&self, skill_id: &SkillId, hash: &ManifestHash) -> Result<Version> {
-        let all = self.store.read().versions(Some(skill_id)).await?;
-        let version = all.iter().find(|version| version.manifest_hash == *hash);
-        Ok(describe(version.ok_or_else(|| not_found("such version"))?, &all, self.rules()))
-    }
+    Ok(earlier)
 }
 
 /// An approval that this reviewer proposed, and that is still waiting.

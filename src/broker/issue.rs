@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 
 use super::registry::find_version;
+use super::rules::misfit;
 use super::{Broker, Result};
 use crate::api::{Code, CredentialRequest, IssuedCredential, Problem};
 use crate::ledger::{
@@ -39,7 +40,7 @@ impl Broker {
         let mut tx = self.store.begin().await?;
         let decision = self.approved(&mut tx, caller, &skill_id, &manifest_hash).await?.and_then(
             |Approved { manifest, approval }| {
-                Ok((Terms::decide(caller, &manifest, self.rules(), asked)?, approval))
+                Ok((Terms::decide(caller, &manifest, &self.rules(), asked)?, approval))
             },
         );
         let (terms, approval) = match decision {
@@ -77,10 +78,13 @@ impl Broker {
         hash: &ManifestHash,
     ) -> Result<std::result::Result<Approved, Refusal>> {
         Ok(find_version(db, caller, skill_id, hash).await?.and_then(|version| {
-            let (id, fit) = (skill_id.clone(), self.require_fit(&version));
+            if let Some(misfit) = misfit(&version, &self.rules()) {
+                return Err(misfit);
+            }
+            let id = skill_id.clone();
             match (version.standing(), version.approval) {
                 (Standing::Approved, Some(approval)) => {
-                    fit.map(|()| Approved { manifest: version.manifest, approval })
+                    Ok(Approved { manifest: version.manifest, approval })
                 }
                 (Standing::Revoked, _) if version.skill_locked => Err(Refusal::SkillRevoked(id)),
                 (Standing::Revoked, _) => Err(Refusal::VersionRevoked(id)),
@@ -88,7 +92,10 @@ impl Broker {
                 (Standing::Expired, Some(approval)) => {
                     Err(Refusal::ApprovalExpired(id, approval.expires_at))
                 }
-                _ => Err(Refusal::VersionPending(id)),
+                _ => Err(match version.rejection {
+                    Some(rejection) => Refusal::VersionRejected(id, rejection),
+                    None => Refusal::VersionPending(id),
+                }),
             }
         }))
     }

@@ -10,7 +10,9 @@ mod reconcile;
 mod registry;
 mod release;
 mod revoke;
+mod rules;
 mod runs;
+mod submit;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
@@ -42,7 +44,9 @@ const MAX_ISSUING: usize = 1024;
 
 pub struct Settings {
     pub prefix: Prefix,
+    /// As they were at the start. `Broker::rules` has those in force.
     pub rules: Rules,
+    pub rules_file: Option<PathBuf>,
     pub timing: Timing,
     pub followed_log: Option<FollowedLog>,
     /// Only `dev` sets it.
@@ -97,6 +101,7 @@ pub struct Broker {
     vault: Vault,
     key: SigningKey,
     settings: Settings,
+    rulebook: watch::Sender<rules::Rulebook>,
     issuing: Semaphore,
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
     caught_up: OnceCell<()>,
@@ -124,6 +129,7 @@ impl Broker {
             ));
         }
         let broker = Arc::new(Self {
+            rulebook: watch::Sender::new(settings.rules.clone().into()),
             has_log: settings.followed_log.is_some().into(),
             store,
             vault,
@@ -136,6 +142,7 @@ impl Broker {
             foreign_tokens: Mutex::default(),
             following: Mutex::default(),
         });
+        broker.record_rules(&broker.rules()).await?;
         worker::start(&broker);
         Ok(broker)
     }
@@ -145,10 +152,6 @@ impl Broker {
         self.store.read().entry(0).await?;
         self.vault.whoami().await?;
         Ok(())
-    }
-
-    fn rules(&self) -> &Rules {
-        &self.settings.rules
     }
 }
 

@@ -1,11 +1,17 @@
 //! What the registry holds, as callers see it.
 
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::rules::{misfit, require_fit, usable_until};
 use super::{Broker, Result, not_found};
-use crate::api::{SkillDetail, SkillList, SkillSummary, Version};
+use crate::api::{SkillDetail, SkillList, SkillSummary, Version, VersionReview};
 use crate::ledger::Target;
-use crate::manifest::{ManifestHash, Rules, SkillId};
+use crate::manifest::{Allowance, FileDigests, ManifestHash, Rules, Signer, SkillId};
 use crate::policy::{Caller, Refusal, Standing};
 use crate::store::{Db, StoredVersion};
+
+const EXPIRY_NOTICE: Duration = Duration::from_hours(14 * 24);
 
 impl Broker {
     pub async fn skills(&self, caller: &Caller) -> Result<SkillList> {
@@ -13,7 +19,7 @@ impl Broker {
         let (versions, live) = (db.versions(None).await?, db.live_credentials(&Target::All).await?);
         let skills = versions
             .chunk_by(|a, b| a.skill_id == b.skill_id)
-            .filter_map(|versions| summarise(versions, |id| live.get(id).copied()))
+            .filter_map(|versions| summarise(versions, &self.rules(), |id| live.get(id).copied()))
             .filter(|skill| caller.require_skill(Some(&skill.skill_id)).is_ok());
         Ok(SkillList { skills: skills.collect() })
     }
@@ -23,11 +29,56 @@ impl Broker {
         let mut db = self.store.read();
         let all = db.versions(Some(&skill_id)).await?;
         let live = db.live_credentials(&Target::Skill { skill_id: skill_id.clone() }).await?;
-        let summary = summarise(&all, |id| live.get(id).copied());
+        let summary = summarise(&all, &self.rules(), |id| live.get(id).copied());
         Ok(SkillDetail {
             summary: summary.ok_or_else(|| not_found(format_args!("skill `{skill_id}`")))?,
-            versions: all.iter().map(|version| describe(version, &all, self.rules())).collect(),
+            versions: all.iter().map(|version| describe(version, &all, &self.rules())).collect(),
         })
+    }
+
+    pub async fn review(
+        &self,
+        caller: &Caller,
+        skill_id: &SkillId,
+        hash: &ManifestHash,
+    ) -> Result<VersionReview> {
+        let (mut db, rules) = (self.store.read(), self.rules());
+        let version = find_version(&mut db, caller, skill_id, hash).await??;
+        let (all, files) = (db.versions(Some(skill_id)).await?, db.files(&version).await?);
+        let approved = approved_last(&all);
+        let new = Allowance { manifest: &version.manifest, rules: &rules };
+        let (old_files, widened, narrowed) = match approved {
+            Some(old) => (
+                db.files(old).await?,
+                new.beyond(&old.manifest),
+                Allowance { manifest: &old.manifest, ..new }.beyond(new.manifest),
+            ),
+            None => (FileDigests::default(), Vec::new(), Vec::new()),
+        };
+        let described = describe(&version, &all, &rules);
+        Ok(VersionReview {
+            publisher: version
+                .signer()
+                .and_then(|key| rules.signatures.publisher(key))
+                .map(Into::into),
+            permissions: new.describe(),
+            policies: described.policies(),
+            compared_with: approved.map(|old| old.manifest_hash.clone()),
+            widened,
+            narrowed,
+            changed_files: files.changes_since(&old_files),
+            files,
+            misfit: require_fit(&version, version.signer(), &rules)
+                .err()
+                .map(|why| why.to_string()),
+            version: described,
+        })
+    }
+
+    pub(super) async fn version(&self, skill_id: &SkillId, hash: &ManifestHash) -> Result<Version> {
+        let all = self.store.read().versions(Some(skill_id)).await?;
+        let version = all.iter().find(|version| version.manifest_hash == *hash);
+        Ok(describe(version.ok_or_else(|| not_found("such version"))?, &all, &self.rules()))
     }
 }
 
@@ -50,12 +101,17 @@ pub(super) async fn find_version(
     })
 }
 
-/// Even if it has since expired or been revoked.
-fn approved_last(versions: &[StoredVersion]) -> Option<&StoredVersion> {
-    let approved = versions
-        .iter()
-        .filter_map(|version| Some((version.approval.as_ref()?.approved_at?, version)));
-    approved.max_by_key(|(at, _)| *at).map(|(_, version)| version)
+/// The latest first, even those that have since expired or been revoked.
+fn approved(versions: &[StoredVersion]) -> Vec<&StoredVersion> {
+    let approved_at = |version: &StoredVersion| version.approval.as_ref()?.approved_at;
+    let mut approved: Vec<_> =
+        versions.iter().filter(|version| approved_at(version).is_some()).collect();
+    approved.sort_by_key(|version| Reverse(approved_at(version)));
+    approved
+}
+
+pub(super) fn approved_last(versions: &[StoredVersion]) -> Option<&StoredVersion> {
+    approved(versions).first().copied()
 }
 
 /// `all` are the versions of its skill.
@@ -64,19 +120,24 @@ pub(super) fn review_reasons(
     all: &[StoredVersion],
     rules: &Rules,
 ) -> Vec<String> {
-    let approved = approved_last(all);
-    let manifest = approved.map(|approved| &approved.manifest);
-    let mut reasons = version.manifest.review_reasons(&version.skill_id, rules, manifest);
-    if let Some(approved) =
-        approved.filter(|approved| approved.submitted_by != version.submitted_by)
-    {
-        let (new, old) = (&version.submitted_by, &approved.submitted_by);
+    let approved = approved(all);
+    let manifests = approved.iter().map(|approved| &approved.manifest);
+    let mut reasons = version.manifest.review_reasons(&version.skill_id, rules, manifests);
+    reasons.extend(version.rejection.iter().map(|it| format!("was rejected by `{}`", it.by)));
+    let Some(last) = approved.first() else { return reasons };
+    let (new, old) = (&version.submitted_by, &last.submitted_by);
+    if new != old {
         reasons.push(format!("was submitted by `{new}`, and the approved version by `{old}`"));
+    }
+    let signers = [version.signer(), last.approval.as_ref().and_then(|it| it.signer.as_ref())];
+    let [new, old] = signers.map(|signer| signer.map_or("nobody", Signer::as_str));
+    if new != old {
+        reasons.push(format!("is signed by {new}, and the approved version by {old}"));
     }
     reasons
 }
 
-pub(super) fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &Rules) -> Version {
+fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &Rules) -> Version {
     let review_reasons = review_reasons(version, all, rules);
     Version {
         skill_id: version.skill_id.clone(),
@@ -84,6 +145,8 @@ pub(super) fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &R
         status: version.standing(),
         submitted_by: version.submitted_by.clone(),
         submitted_at: version.submitted_at,
+        signer: version.signer().cloned(),
+        rejection: version.rejection.clone(),
         needs_review: !review_reasons.is_empty(),
         review_reasons,
         package_digest: version.package_digest.clone(),
@@ -95,15 +158,20 @@ pub(super) fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &R
 /// `versions` are one skill's, newest first.
 fn summarise(
     versions: &[StoredVersion],
+    rules: &Rules,
     live: impl Fn(&SkillId) -> Option<u64>,
 ) -> Option<SkillSummary> {
     let leading = approved_last(versions).or(versions.first())?;
     let pending = versions.iter().filter(|version| version.standing() == Standing::Pending);
+    let expires_at = leading.approval.as_ref().map(|approval| usable_until(approval, rules));
     Some(SkillSummary {
         skill_id: leading.skill_id.clone(),
         status: leading.standing(),
         manifest_hash: Some(leading.manifest_hash.clone()),
-        expires_at: leading.approval.as_ref().map(|approval| approval.expires_at),
+        expires_at,
+        expires_soon: leading.standing() == Standing::Approved
+            && expires_at.is_some_and(|end| end.remaining() < EXPIRY_NOTICE),
+        misfit: misfit(leading, rules).map(|why| why.to_string()),
         pending_versions: pending.count() as u64,
         live_credentials: live(&leading.skill_id).unwrap_or(0),
     })

@@ -8,6 +8,7 @@ use super::release::mark_released;
 use super::{Broker, Result, not_found};
 use crate::api::{Code, RunCredentials, RunOrder, RunReport, RunRequest, RunStarted};
 use crate::ledger::{Actor, Event, RunEvent, RunId, RunOutcome, Subject};
+use crate::manifest::Rules;
 use crate::policy::{Approval, Caller, Refusal, Terms};
 use crate::store::{Credential, Db, Lease, Run, Tx};
 use crate::time::Timestamp;
@@ -30,6 +31,7 @@ impl Broker {
             skill_id,
             manifest_hash,
             caller: caller.name.clone(),
+            workspace: workspace.clone(),
             refresh_until: Timestamp::now() + span,
             last_report: 0,
             stop_cause: None,
@@ -64,7 +66,7 @@ impl Broker {
                     .try_into()
                     .unwrap_or(u32::MAX),
                 vault: self.vault.endpoint().clone(),
-                rules: self.rules().clone(),
+                rules: Rules::clone(&self.rules()),
                 private_paths: self.settings.private_paths.clone(),
             }),
             Err(problem) => {
@@ -109,6 +111,9 @@ impl Broker {
     ) -> Result<std::result::Result<(Approval, Intents), Refusal>> {
         let approved = self.approved(db, caller, &run.skill_id, &run.manifest_hash).await?;
         Ok(approved.and_then(|Approved { manifest, approval }| {
+            let rules = self.rules();
+            let fenced = rules.check_workspace(&manifest, &run.workspace);
+            fenced.map_err(|why| Refusal::WorkspaceNotAllowed(why.0))?;
             let ceiling = self.settings.timing.max_run;
             if run.refresh_until.remaining() > ceiling {
                 let ceiling = humantime::format_duration(ceiling);
@@ -118,7 +123,7 @@ impl Broker {
                 let run_id = Some(run.run_id.clone());
                 (Credential { run_id, for_supervisor, ..pending(caller, &approval, &terms) }, terms)
             };
-            let [skill, supervisor] = Terms::for_run(caller, &manifest, self.rules())?;
+            let [skill, supervisor] = Terms::for_run(caller, &manifest, &rules)?;
             let intents = [
                 skill.map(|terms| intent(terms, false)),
                 supervisor.map(|terms| intent(terms, true)),

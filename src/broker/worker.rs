@@ -33,6 +33,7 @@ pub(super) fn start(broker: &Arc<Broker>) {
     repeat!("audit log", |broker| broker.read_log(), sleep(LOG_POLL));
     repeat!("expiry", |broker| broker.end_what_has_lapsed(), sleep(TICK));
     repeat!("clean-up", |broker| broker.clean_up(), sleep(TICK));
+    repeat!("rules", |broker| broker.follow_rules(), sleep(TICK / 2));
     repeat!("patrol", |broker| broker.patrol(), sleep(patrol_every));
     repeat!(
         "reconciliation",

@@ -52,13 +52,13 @@ impl SkillArgs {
     }
 }
 
-pub fn refusal(error: LoadError) -> Failure {
+fn refusal(error: LoadError) -> Failure {
     let code = match error {
         LoadError::Manifest(_) => "invalid_manifest",
         LoadError::Package(_) => "invalid_package",
         LoadError::Signature(_) => "invalid_signature",
     };
-    refuse_with(code, error.diagnostics())
+    refuse_with(code, &error.into())
 }
 
 pub fn refuse_with(code: &str, errors: &Diagnostics) -> Failure {
@@ -182,8 +182,9 @@ impl Report {
                 }
             }
             Err(error) => {
-                show(output, &error.diagnostics().render());
-                Self { errors: error.diagnostics().items().to_vec(), ..report }
+                let errors = Diagnostics::from(error);
+                show(output, &errors.render());
+                Self { errors: errors.items().to_vec(), ..report }
             }
         }
     }

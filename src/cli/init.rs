@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::check::{RulesFile, Skills, show, status};
-use super::output::Page;
+use super::output::{Page, quote};
 use super::{Failure, Output};
 use crate::draft::{Draft, DraftedSecret};
 use crate::manifest::{
@@ -65,8 +65,7 @@ pub fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
 
 impl Report {
     fn draft(&mut self, location: Location, rules: &Rules) -> Result<(), Diagnostics> {
-        let snapshot =
-            location.package(Draft::reads).map_err(|error| error.diagnostics().clone())?;
+        let (_, snapshot) = location.package(Draft::reads)?;
         let id = location.skill_id()?;
         let path = destination(location)?;
         let draft = Draft::of(&id, &snapshot, rules);
@@ -166,12 +165,4 @@ fn arguments(Location { folder, id, manifest }: Location) -> String {
     let id = id.map(|id| format!(" --id {id}")).unwrap_or_default();
     let manifest = manifest.map(|file| format!(" --manifest {}", path(file))).unwrap_or_default();
     format!("{}{id}{manifest}", path(folder))
-}
-
-/// One word for a POSIX shell. A skill chooses its files' names, and people paste these commands.
-fn quote(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+@:".contains(c)) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -1,8 +1,10 @@
-//! `skillkey skills` and `show`.
+//! `skillkey skills`, `show` and `rules`.
 
 use std::process::ExitCode;
 
-use super::output::{joined, or_dash};
+use super::check::status;
+use super::output::{Page, joined, note, or_dash};
+use super::review::describe_rejection;
 use super::{Failure, Output};
 use crate::api::SkillSummary;
 use crate::client::Client;
@@ -13,7 +15,11 @@ pub async fn skills(output: Output) -> Result<ExitCode, Failure> {
     let row = |skill: &SkillSummary| {
         [
             skill.skill_id.to_string(),
-            skill.status.to_string(),
+            match skill {
+                SkillSummary { misfit: Some(_), .. } => "refused".to_owned(),
+                SkillSummary { expires_soon: true, .. } => "expiring".to_owned(),
+                _ => skill.status.to_string(),
+            },
             format!("{:.12}", or_dash(skill.manifest_hash.as_ref())),
             or_dash(skill.expires_at),
             skill.pending_versions.to_string(),
@@ -21,8 +27,41 @@ pub async fn skills(output: Output) -> Result<ExitCode, Failure> {
         ]
     };
     let header = ["SKILL", "STATUS", "VERSION", "EXPIRES", "PENDING", "LIVE"];
-    output.report(&list, |page| page.table(header, list.skills.iter().map(row)))?;
+    output.report(&list, |page| {
+        page.table(header, list.skills.iter().map(row));
+        list.skills.iter().for_each(|skill| advise(page, skill));
+    })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn advise(page: &mut Page, skill: &SkillSummary) {
+    let SkillSummary { skill_id: id, manifest_hash, .. } = skill;
+    if let Some(misfit) = &skill.misfit {
+        page.line(format_args!("{id} gets no credentials: {misfit}"));
+    } else if skill.expires_soon {
+        let hash = or_dash(manifest_hash.as_ref());
+        page.line(format_args!("Renew {id} without an outage: skillkey approve {id} {hash}"));
+    }
+}
+
+/// Fails if the file has been changed to something that the broker refuses.
+pub async fn rules(output: Output) -> Result<ExitCode, Failure> {
+    let in_force = Client::from_env()?.rules().await?;
+    let text = toml::to_string(&in_force.rules)
+        .map_err(|error| Failure::refused("output_failed", error))?;
+    output.report(&in_force, |page| {
+        match &in_force.file {
+            Some(file) => page.line(format_args!("# In force, from {}", file.display())),
+            None => page.line("# The defaults: the broker has no rules file"),
+        }
+        text.lines().for_each(|line| page.line(line));
+    })?;
+    if let Some(why) = &in_force.refused {
+        note(format_args!(
+            "error: the file is refused, and the earlier rules stay in force: {why}"
+        ));
+    }
+    Ok(status(in_force.refused.is_none()))
 }
 
 pub async fn show(id: SkillId, output: Output) -> Result<ExitCode, Failure> {
@@ -30,6 +69,7 @@ pub async fn show(id: SkillId, output: Output) -> Result<ExitCode, Failure> {
     output.report(&skill, |page| {
         let SkillSummary { status, live_credentials, .. } = &skill.summary;
         page.line(format_args!("{id} is {status}, with {live_credentials} live credentials"));
+        advise(page, &skill.summary);
         for version in &skill.versions {
             page.line("");
             page.line(format_args!("{} is {}", version.manifest_hash, version.status));
@@ -37,6 +77,8 @@ pub async fn show(id: SkillId, output: Output) -> Result<ExitCode, Failure> {
                 "submitted",
                 format_args!("{} by {}", version.submitted_at, version.submitted_by),
             );
+            version.signer.iter().for_each(|signer| page.field("signer", signer));
+            describe_rejection(page, version);
             if let Some(approval) = &version.approval {
                 page.field(
                     "approved",

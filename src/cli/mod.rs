@@ -1,6 +1,7 @@
 //! Arguments and output.
 
 mod approve;
+mod as_code;
 mod check;
 mod credentials;
 mod failure;
@@ -11,6 +12,7 @@ mod ledger;
 mod operate;
 mod output;
 mod reconcile;
+mod review;
 mod revoke;
 mod run;
 mod sign;
@@ -26,6 +28,7 @@ use output::Output;
 
 use crate::ledger::{CredentialId, RevocationId};
 use crate::manifest::SkillId;
+use crate::policy::ApprovalName;
 
 /// A per-skill credential broker for AI agents.
 #[derive(Parser)]
@@ -63,14 +66,22 @@ enum Command {
     Run(run::Args),
     /// Submit a version of a skill for review
     Submit(check::SkillArgs),
+    /// Show what a version may do, and what has changed
+    Review(review::Args),
+    /// Turn a version down
+    Reject(review::RejectArgs),
     /// Approve a version, writing its policies with your own VAULT_TOKEN
     Approve(approve::ApproveArgs),
+    /// Finish an approval whose policies and role you have applied yourself
+    Activate { approval: ApprovalName },
     /// Submit and approve, where no second reviewer is needed
     Add(approve::AddArgs),
     /// List the skills
     Skills,
     /// Show a skill's versions
     Show { id: SkillId },
+    /// Show the operator's rules that are in force
+    Rules,
     /// Take a Vault token for an approved version
     Issue(credentials::IssueArgs),
     /// List credentials
@@ -113,6 +124,10 @@ pub fn main() -> ExitCode {
         Command::Keys(command) => block_on(keys::run(command, output)),
         Command::Submit(args) => block_on(approve::submit(args, output)),
         Command::Approve(args) => block_on(approve::approve(args, output)),
+        Command::Review(args) => block_on(review::run(args, output)),
+        Command::Reject(args) => block_on(review::reject(args, output)),
+        Command::Activate { approval } => block_on(approve::activate(approval, output)),
+        Command::Rules => block_on(inventory::rules(output)),
         Command::Add(args) => block_on(approve::add(args, output)),
         Command::Skills => block_on(inventory::skills(output)),
         Command::Show { id } => block_on(inventory::show(id, output)),

@@ -68,6 +68,14 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// One word for a POSIX shell. A skill chooses its files' names, and people paste these commands.
+pub fn quote(word: &str) -> String {
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+@:".contains(c)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
@@ -88,6 +96,10 @@ pub fn progress(doing: &'static str) -> ProgressBar {
 pub struct Page(String);
 
 impl Page {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn line(&mut self, line: impl Display) {
         self.0 += &format!("{}\n", Inert(line));
     }

@@ -242,6 +242,9 @@ fn describe(page: &mut Page, receipt: &Receipt) {
     receipt.rotate.iter().for_each(|path| {
         page.field("ROTATE", format_args!("{path}: the skill could have read it"))
     });
+    for name in &receipt.remove_from_code {
+        page.field("REMOVE", format_args!("the role and policies {name}* from your Vault code"));
+    }
     for (path, supervisors) in &receipt.held_by_supervisors {
         page.field(
             "stand-in only",

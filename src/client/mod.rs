@@ -25,6 +25,27 @@ impl Client {
         self.post(&format!("skills/{skill_id}/versions"), submission).await
     }
 
+    pub async fn review(
+        &self,
+        skill_id: &SkillId,
+        hash: &ManifestHash,
+    ) -> Result<VersionReview, Problem> {
+        self.get(&format!("skills/{skill_id}/versions/{hash}"), &()).await
+    }
+
+    pub async fn reject(
+        &self,
+        skill_id: &SkillId,
+        hash: &ManifestHash,
+        request: &RejectionRequest,
+    ) -> Result<Version, Problem> {
+        self.post(&format!("skills/{skill_id}/versions/{hash}/reject"), request).await
+    }
+
+    pub async fn rules(&self) -> Result<RulesInForce, Problem> {
+        self.get("rules", &()).await
+    }
+
     pub async fn propose(
         &self,
         skill_id: &SkillId,

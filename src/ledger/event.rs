@@ -11,7 +11,7 @@ use super::{
     Accessor, CredentialId, FindingId, Label, Reason, Revocation, RevocationId, RevocationState,
     RunId,
 };
-use crate::manifest::{Digest, Manifest, ManifestHash, SkillId, VaultPath};
+use crate::manifest::{Digest, Manifest, ManifestHash, Signer, SkillId, VaultPath};
 use crate::policy::{Approval, ApprovalName, ApprovalState, Caller, Grant, KeyName, Prefix};
 use crate::time::Timestamp;
 
@@ -114,10 +114,24 @@ pub enum Event {
     KeyRemoved {
         name: KeyName,
     },
+    RulesLoaded {
+        rules: serde_json::Value,
+    },
+    RulesRefused {
+        detail: String,
+    },
 
     VersionSubmitted {
         manifest: Box<Manifest>,
         package_digest: Digest,
+    },
+    /// `signature` is over the manifest hash, as `ssh-keygen -Y verify` reads it.
+    VersionSigned {
+        signer: Signer,
+        signature: String,
+    },
+    VersionRejected {
+        reason: Reason,
     },
     ApprovalProposed {
         grant: Box<Grant>,
@@ -133,6 +147,11 @@ pub enum Event {
     ApprovalRefused {
         code: String,
         detail: String,
+    },
+    /// A newer version was approved, and left this one valid for a while.
+    ApprovalPhasedOut {
+        approval: ApprovalName,
+        expires_at: Timestamp,
     },
     ApprovalEnded {
         approval: ApprovalName,

@@ -151,6 +151,9 @@ pub struct Receipt {
     pub rotate: BTreeSet<VaultPath>,
     /// Secrets that the skill held only as stand-ins, and the supervisors that held their values.
     pub held_by_supervisors: BTreeMap<VaultPath, BTreeSet<KeyName>>,
+    /// Approvals whose role and policies a team applies itself, and would otherwise bring back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub remove_from_code: BTreeSet<ApprovalName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -220,6 +223,7 @@ impl Receipt {
             items: Vec::new(),
             rotate: BTreeSet::new(),
             held_by_supervisors: BTreeMap::new(),
+            remove_from_code: BTreeSet::new(),
         }
     }
 

@@ -121,11 +121,17 @@ pub enum Change {
 }
 
 impl FileChange {
-    /// One line that names the first few of `changes`.
-    pub fn summary(changes: &[Self]) -> String {
+    /// One line that names the first few of `changes`, after the manifest if that changed.
+    pub(super) fn summary(is_manifest_changed: bool, changes: &[Self]) -> String {
+        let manifest = is_manifest_changed.then(|| "the manifest was changed".to_owned());
         let (named, more) = changes.split_at(changes.len().min(10));
         let more = (!more.is_empty()).then(|| format!("and {} more files differ", more.len()));
-        named.iter().map(Self::to_string).chain(more).collect::<Vec<_>>().join(", ")
+        manifest
+            .into_iter()
+            .chain(named.iter().map(Self::to_string))
+            .chain(more)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 

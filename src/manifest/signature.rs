@@ -95,7 +95,10 @@ impl Signature {
         match serde_json::from_str::<Contents>(contents) {
             Ok(signed) if signs(signed.manifest.hash(&signed.files.digest())) => refuse!(
                 "since {signer} signed this skill, {}; restore what was signed, or sign it again",
-                signed.differences(manifest, files)
+                FileChange::summary(
+                    *manifest != signed.manifest,
+                    &files.changes_since(&signed.files)
+                )
             ),
             _ => refuse!(
                 "the signature by {signer} does not hold for this manifest hash, so it is damaged \
@@ -119,16 +122,6 @@ fn is_strong_and_known(key: &PublicKey) -> bool {
     }
 }
 
-impl Contents {
-    fn differences(&self, manifest: &Manifest, files: &FileDigests) -> String {
-        match (FileChange::summary(&files.changes_since(&self.files)), *manifest == self.manifest) {
-            (files, true) => files,
-            (files, false) if files.is_empty() => "the manifest was changed".to_owned(),
-            (files, false) => format!("the manifest was changed, {files}"),
-        }
-    }
-}
-
 /// The `signatures` table of the operator's rules.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -148,11 +141,11 @@ pub enum Distrust {
     )]
     Unsigned,
     #[error(
-        "its signer {0} is not in the operator's `signatures.publishers`; have a trusted publisher sign it"
+        "the signer {0} is not in the operator's `signatures.publishers`; have a trusted publisher sign it"
     )]
     Foreign(Signer),
     #[error(
-        "its signer {0} is in the operator's `signatures.withdrawn`; have it signed with another key"
+        "the signer {0} is in the operator's `signatures.withdrawn`; have it signed with another key"
     )]
     Withdrawn(Signer),
 }

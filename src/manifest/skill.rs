@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::instructions::is_instructions;
 use super::package::{Folder, MANIFEST_NAMES};
 use super::{
-    Diagnostic, Diagnostics, FileDigests, Instructions, Manifest, ManifestHash, PackagePath, Rules,
-    Signature, SkillId, Snapshot, Source,
+    Diagnostic, Diagnostics, FileChange, FileDigests, Instructions, Manifest, ManifestHash,
+    PackagePath, Rules, Signature, SkillId, Snapshot, Source,
 };
 
 /// Enough for the listing of the largest package that follows a signature.
@@ -46,9 +46,11 @@ pub enum LoadError {
     Signature(Diagnostics),
 }
 
-impl LoadError {
-    pub fn diagnostics(&self) -> &Diagnostics {
-        let (Self::Manifest(errors) | Self::Package(errors) | Self::Signature(errors)) = self;
+impl From<LoadError> for Diagnostics {
+    fn from(error: LoadError) -> Self {
+        let (LoadError::Manifest(errors)
+        | LoadError::Package(errors)
+        | LoadError::Signature(errors)) = error;
         errors
     }
 }
@@ -93,7 +95,7 @@ impl Location<'_> {
         Ok(skill)
     }
 
-    /// Reads a skill whatever its signature says, so that it can be signed or compared.
+    /// Reads a skill whatever its signature says, so that it can be signed.
     pub fn load_unsigned(self) -> Result<Skill, LoadError> {
         self.read(None, |_| false).map(|(skill, ..)| skill)
     }
@@ -103,10 +105,39 @@ impl Location<'_> {
         self.read(None, |_| true).map(|(skill, snapshot, _)| (skill, snapshot))
     }
 
+    /// Fails unless the folder holds exactly this version, and returns its warnings. A folder with
+    /// no manifest, as when the operator's was submitted, is judged by its files alone.
+    pub fn compare(
+        self,
+        manifest: &Manifest,
+        files: &FileDigests,
+    ) -> Result<Vec<Diagnostic>, Diagnostics> {
+        let exists = |name| self.folder.join(name).symlink_metadata().is_ok();
+        let (is_manifest_changed, (found, snapshot)) =
+            if self.manifest.is_some() || MANIFEST_NAMES.into_iter().any(exists) {
+                let (skill, snapshot, _) = self.read(None, is_instructions)?;
+                (skill.manifest != *manifest, (skill.files, snapshot))
+            } else {
+                (false, self.package(is_instructions)?)
+            };
+        match FileChange::summary(is_manifest_changed, &found.changes_since(files)) {
+            same if same.is_empty() => {
+                Ok(Instructions::warnings(self.folder, &snapshot, &self.skill_id()?))
+            }
+            changes => {
+                let message =
+                    format_args!("since it was submitted, {changes}; get the submitted files");
+                Err(Diagnostic::in_file(self.folder.display(), message).into())
+            }
+        }
+    }
+
     /// The package alone, with the bytes of the files that `keep` picks.
-    pub fn package(self, keep: fn(&PackagePath) -> bool) -> Result<Snapshot, LoadError> {
-        let (_, snapshot) = self.open()?.read(&[], keep).map_err(LoadError::Package)?;
-        Ok(snapshot)
+    pub fn package(
+        self,
+        keep: fn(&PackagePath) -> bool,
+    ) -> Result<(FileDigests, Snapshot), Diagnostics> {
+        self.open()?.read(&[], keep)
     }
 
     fn open(self) -> Result<Folder, LoadError> {

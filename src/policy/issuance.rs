@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::{secret_paths, supervisor_uses};
 use super::{Action, ApprovalName, Caller, Grant, KeyName, Refusal};
-use crate::manifest::{Manifest, ManifestHash, Rules, SkillId, VaultPath};
+use crate::manifest::{Manifest, ManifestHash, Rules, Signer, SkillId, VaultPath};
 use crate::time::Timestamp;
 
 #[derive(
@@ -42,6 +42,16 @@ pub struct Approval {
     pub manifest_hash: ManifestHash,
     pub state: ApprovalState,
     pub reviewer: KeyName,
+    /// Who had signed the version when it was approved.
+    pub signer: Option<Signer>,
+    /// Whether it may lift a revocation or a rejection.
+    pub reinstate: bool,
+    /// Whether the reviewer's team applies its objects to Vault, and keeps them in its own code.
+    pub as_code: bool,
+    /// How long it leaves the previous version valid.
+    pub keep_previous_seconds: Option<u32>,
+    /// Whether a newer version has been approved, which supersedes it at `expires_at`.
+    pub replaced: bool,
     pub proposed_at: Timestamp,
     pub approved_at: Option<Timestamp>,
     pub expires_at: Timestamp,
@@ -57,6 +67,11 @@ impl Approval {
     pub fn name(&self) -> &ApprovalName {
         &self.grant.name
     }
+
+    /// What an active approval becomes at `expires_at`.
+    pub fn lapsed_state(&self) -> ApprovalState {
+        if self.replaced { ApprovalState::Superseded } else { ApprovalState::Expired }
+    }
 }
 
 /// Where one version of a skill stands.
@@ -65,6 +80,7 @@ impl Approval {
 #[strum(serialize_all = "snake_case")]
 pub enum Standing {
     Pending,
+    Rejected,
     Approved,
     Superseded,
     Expired,
@@ -73,14 +89,19 @@ pub enum Standing {
 
 impl Standing {
     /// `latest` is the version's most recently activated approval.
-    pub fn of(locked: bool, latest: Option<&Approval>, now: Timestamp) -> Self {
-        match latest.map(|approval| (approval.state, approval.expires_at > now)) {
+    pub fn of(locked: bool, rejected: bool, latest: Option<&Approval>, now: Timestamp) -> Self {
+        let state = latest.map(|approval| match approval.state {
+            ApprovalState::Active if approval.expires_at <= now => approval.lapsed_state(),
+            state => state,
+        });
+        match state {
             _ if locked => Self::Revoked,
-            None | Some((ApprovalState::Proposed | ApprovalState::Abandoned, _)) => Self::Pending,
-            Some((ApprovalState::Active, true)) => Self::Approved,
-            Some((ApprovalState::Active | ApprovalState::Expired, _)) => Self::Expired,
-            Some((ApprovalState::Superseded, _)) => Self::Superseded,
-            Some((ApprovalState::Revoked, _)) => Self::Revoked,
+            Some(ApprovalState::Revoked) => Self::Revoked,
+            _ if rejected => Self::Rejected,
+            None | Some(ApprovalState::Proposed | ApprovalState::Abandoned) => Self::Pending,
+            Some(ApprovalState::Active) => Self::Approved,
+            Some(ApprovalState::Expired) => Self::Expired,
+            Some(ApprovalState::Superseded) => Self::Superseded,
         }
     }
 }

@@ -20,4 +20,4 @@ pub use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
 pub use names::{ApprovalName, Prefix};
 pub use refusal::Refusal;
 pub use relay::RelayedCall;
-pub use review::{Review, Verdict};
+pub use review::{Rejection, Review, Signed, Verdict};

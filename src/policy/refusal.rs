@@ -1,7 +1,9 @@
 //! Each way to be refused, with what to do about it.
 
-use super::{Action, KeyName};
-use crate::manifest::{ManifestHash, SkillId};
+use std::time::Duration;
+
+use super::{Action, KeyName, Rejection};
+use crate::manifest::{Distrust, ManifestHash, SkillId};
 use crate::time::Timestamp;
 
 /// The variant's name in snake case is the stable `code` of the API.
@@ -23,6 +25,8 @@ pub enum Refusal {
     UnknownVersion(SkillId, ManifestHash),
     #[error("this version of `{0}` is submitted but not approved")]
     VersionPending(SkillId),
+    #[error("this version of `{0}` was rejected {1}")]
+    VersionRejected(SkillId, Rejection),
     #[error("a newer version of `{0}` has been approved in place of this one")]
     VersionSuperseded(SkillId),
     #[error("the approval of this version of `{0}` expired at {1}; approve it again")]
@@ -35,12 +39,34 @@ pub enum Refusal {
     CredentialWithdrawn,
     #[error("this version no longer fits the operator's rules: {0}")]
     RulesViolated(String),
+    #[error("the operator's rules refuse this workspace: {0}")]
+    WorkspaceNotAllowed(String),
+    #[error("the operator's rules allow an approval of at most {}", humantime::format_duration(*.0))]
+    ApprovalTooLong(Duration),
+    #[error(transparent)]
+    SignatureRequired(Distrust),
+    #[error(transparent)]
+    SignerNotTrusted(Distrust),
+    #[error(transparent)]
+    SignerWithdrawn(Distrust),
+    #[error("another key has signed this version since it was reviewed; approve it again")]
+    SignerChanged,
     #[error("{0}")]
     ScopeExceeded(String),
     #[error(
         "`{submitter}` submitted this version, and another reviewer must approve it: {reasons}"
     )]
     ElevatedReviewRequired { submitter: KeyName, reasons: String },
+}
+
+impl From<Distrust> for Refusal {
+    fn from(distrust: Distrust) -> Self {
+        match distrust {
+            Distrust::Unsigned => Self::SignatureRequired(distrust),
+            Distrust::Foreign(_) => Self::SignerNotTrusted(distrust),
+            Distrust::Withdrawn(_) => Self::SignerWithdrawn(distrust),
+        }
+    }
 }
 
 impl Refusal {

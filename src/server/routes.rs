@@ -33,9 +33,12 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add(GET, "keys", ManageKeys, keys, "List API keys")
         .add(POST, "keys", ManageKeys, add_key, "Add an API key")
         .add(DELETE, "keys/{name}", ManageKeys, remove_key, "Remove an API key")
+        .add(GET, "rules", ReadRegistry, rules, "Show the operator's rules")
         .add(GET, "skills", ReadRegistry, skills, "List skills")
         .add(GET, "skills/{id}", ReadRegistry, skill, "Show a skill's versions")
         .add(POST, "skills/{id}/versions", Submit, submit, "Submit a version")
+        .add(GET, "skills/{id}/versions/{hash}", ReadRegistry, review, "Review a version")
+        .add(POST, "skills/{id}/versions/{hash}/reject", Review, reject, "Reject a version")
         .add(POST, "skills/{id}/versions/{hash}/approvals", Review, propose, "Begin an approval")
         .add(POST, "approvals/{name}/activate", Review, activate, "Activate an approval")
         .add(DELETE, "approvals/{name}", Review, abandon, "Abandon an approval")
@@ -96,6 +99,10 @@ async fn remove_key(app: App, who: Who, Path(name): Path<KeyName>) -> Reply<Call
     app.remove_key(&who, name).await.map(Json)
 }
 
+async fn rules(app: App) -> Reply<RulesInForce> {
+    Ok(Json(app.rules_in_force()))
+}
+
 async fn skills(app: App, who: Who) -> Reply<SkillList> {
     app.skills(&who).await.map(Json)
 }
@@ -111,6 +118,23 @@ async fn submit(
     Body(submission): Body<Submission, MAX_BULK_BODY_BYTES>,
 ) -> Reply<Version> {
     app.submit(&who, id, submission).await.map(Json)
+}
+
+async fn review(
+    app: App,
+    who: Who,
+    Path((id, hash)): Path<(SkillId, ManifestHash)>,
+) -> Reply<VersionReview> {
+    app.review(&who, &id, &hash).await.map(Json)
+}
+
+async fn reject(
+    app: App,
+    who: Who,
+    Path((id, hash)): Path<(SkillId, ManifestHash)>,
+    Body(request): Body<RejectionRequest>,
+) -> Reply<Version> {
+    app.reject(&who, &id, &hash, request).await.map(Json)
 }
 
 async fn propose(

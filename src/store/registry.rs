@@ -1,13 +1,19 @@
 //! Versions, their approvals, and the locks that revocations put on them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::sql::{Conditions, FromRow, Json, Row, params};
 use super::{Db, Result, Tx};
 use crate::ledger::{Actor, Event, Subject, Target};
-use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, SkillId};
-use crate::policy::{Approval, ApprovalName, ApprovalState, KeyName, Standing};
+use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, Signer, SkillId};
+use crate::policy::{Approval, ApprovalName, ApprovalState, KeyName, Rejection, Signed, Standing};
 use crate::time::Timestamp;
+
+/// How long a reviewer has to write a proposal's objects to Vault.
+const PROPOSAL_LIFETIME: Duration = Duration::from_hours(1);
+/// How long a team has to apply them through its own code.
+const AS_CODE_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
 pub struct StoredVersion {
     pub skill_id: SkillId,
@@ -16,6 +22,8 @@ pub struct StoredVersion {
     pub submitted_by: KeyName,
     pub submitted_at: Timestamp,
     pub manifest: Manifest,
+    pub signed: Option<Signed>,
+    pub rejection: Option<Rejection>,
     pub skill_locked: bool,
     pub version_locked: bool,
     /// The one activated last.
@@ -25,7 +33,11 @@ pub struct StoredVersion {
 impl StoredVersion {
     pub fn standing(&self) -> Standing {
         let locked = self.skill_locked || self.version_locked;
-        Standing::of(locked, self.approval.as_ref(), Timestamp::now())
+        Standing::of(locked, self.rejection.is_some(), self.approval.as_ref(), Timestamp::now())
+    }
+
+    pub fn signer(&self) -> Option<&Signer> {
+        self.signed.as_ref().map(|signed| &signed.signer)
     }
 
     pub fn subject(&self) -> Subject {
@@ -35,7 +47,8 @@ impl StoredVersion {
 
 const VERSIONS: &str = "
     SELECT v.skill_id, v.manifest_hash, package_digest, submitted_by, submitted_at, manifest,
-           state, reviewer, proposed_at, approved_at, expires_at, retired_at, cleared_at, vault_objects,
+           signed, rejection, state, reviewer, signer, reinstate, as_code, keep_previous, replaced,
+           proposed_at, approved_at, expires_at, retired_at, cleared_at, vault_objects,
            (SELECT count(*) FROM locks l
             WHERE l.skill_id = v.skill_id AND l.manifest_hash = '') AS skill_locked,
            (SELECT count(*) FROM locks l
@@ -52,6 +65,8 @@ impl FromRow for StoredVersion {
             submitted_by: row.get("submitted_by")?,
             submitted_at: row.get("submitted_at")?,
             manifest: row.get::<Json<_>, _>("manifest")?.0,
+            signed: row.get::<Json<_>, _>("signed")?.0,
+            rejection: row.get::<Json<_>, _>("rejection")?.0,
             skill_locked: row.get("skill_locked")?,
             version_locked: row.get("version_locked")?,
             approval: state.map(|_| Approval::from_row(row)).transpose()?,
@@ -66,6 +81,11 @@ impl FromRow for Approval {
             manifest_hash: row.get("manifest_hash")?,
             state: row.get("state")?,
             reviewer: row.get("reviewer")?,
+            signer: row.get("signer")?,
+            reinstate: row.get("reinstate")?,
+            as_code: row.get("as_code")?,
+            keep_previous_seconds: row.get("keep_previous")?,
+            replaced: row.get("replaced")?,
             proposed_at: row.get("proposed_at")?,
             approved_at: row.get("approved_at")?,
             expires_at: row.get("expires_at")?,
@@ -102,10 +122,10 @@ impl Db {
         self.first("SELECT * FROM approvals WHERE name = $1", params![name]).await
     }
 
-    /// Whether the approval was proposed with leave to lift a lock.
-    pub async fn may_reinstate(&mut self, name: &ApprovalName) -> Result<bool> {
-        let sql = "SELECT reinstate FROM approvals WHERE name = $1";
-        Ok(self.value(sql, params![name]).await?.unwrap_or(false))
+    pub async fn files(&mut self, version: &StoredVersion) -> Result<FileDigests> {
+        let sql = "SELECT files FROM versions WHERE skill_id = $1 AND manifest_hash = $2";
+        let files = self.value(sql, params![version.skill_id, version.manifest_hash]).await?;
+        Ok(files.map(|Json(files)| files).unwrap_or_default())
     }
 
     /// Those that may have objects in Vault, of one skill or of all.
@@ -123,13 +143,15 @@ impl Db {
         Ok(names.await?.into_iter().collect())
     }
 
-    /// Active ones past their time, and proposals that nobody activated by `proposed_before`.
-    pub async fn lapsed_approvals(&mut self, proposed_before: Timestamp) -> Result<Vec<Approval>> {
+    /// Active ones past their time, and proposals that nobody activated in theirs.
+    pub async fn lapsed_approvals(&mut self) -> Result<Vec<Approval>> {
         let sql = "SELECT * FROM approvals
                    WHERE cleared_at IS NULL AND state = 'active' AND expires_at <= $1
                    UNION ALL SELECT * FROM approvals
-                   WHERE cleared_at IS NULL AND state = 'proposed' AND proposed_at < $2";
-        self.all(sql, params![Timestamp::now(), proposed_before]).await
+                   WHERE cleared_at IS NULL AND state = 'proposed'
+                     AND (proposed_at < $3 OR (proposed_at < $2 AND as_code = 0))";
+        let now = Timestamp::now();
+        self.all(sql, params![now, now - PROPOSAL_LIFETIME, now - AS_CODE_LIFETIME]).await
     }
 
     /// Those that ended without a revocation, and whose objects can now go from Vault.
@@ -166,32 +188,52 @@ impl Tx {
         self.write(sql, values).await
     }
 
-    pub async fn propose(&mut self, approval: &Approval, reinstate: bool) -> Result<()> {
-        let Approval { skill_id, manifest_hash, reviewer, proposed_at, expires_at, grant, .. } =
+    pub async fn sign_version(&mut self, version: &StoredVersion, signed: &Signed) -> Result<()> {
+        let sql = "UPDATE versions SET signed = $3 WHERE skill_id = $1 AND manifest_hash = $2";
+        self.write(sql, params![version.skill_id, version.manifest_hash, Json(signed)])
+            .await
+            .map(drop)
+    }
+
+    pub async fn reject(&mut self, version: &StoredVersion, why: &Rejection) -> Result<()> {
+        let sql = "UPDATE versions SET rejection = $3 WHERE skill_id = $1 AND manifest_hash = $2";
+        self.write(sql, params![version.skill_id, version.manifest_hash, Json(why)]).await.map(drop)
+    }
+
+    pub async fn propose(&mut self, approval: &Approval) -> Result<()> {
+        let Approval { skill_id, manifest_hash, reviewer, signer, reinstate, as_code, .. } =
             approval;
-        let sql =
-            "INSERT INTO approvals (name, skill_id, manifest_hash, state, reviewer, reinstate,
-                                          proposed_at, expires_at, vault_objects)
-                   VALUES ($1, $2, $3, 'proposed', $4, $5, $6, $7, $8)";
-        let values = params![
-            grant.name,
-            skill_id,
-            manifest_hash,
-            reviewer,
-            reinstate,
-            proposed_at,
-            expires_at,
-            Json(grant)
-        ];
+        let Approval { keep_previous_seconds, proposed_at, expires_at, grant, .. } = approval;
+        let sql = "INSERT INTO approvals
+                   (state, name, skill_id, manifest_hash, reviewer, signer, reinstate, as_code,
+                    keep_previous, proposed_at, expires_at, vault_objects)
+                   VALUES ('proposed', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+        let mut values =
+            params![grant.name, skill_id, manifest_hash, reviewer, signer, reinstate, as_code];
+        values.extend(params![keep_previous_seconds, proposed_at, expires_at, Json(grant)]);
         self.write(sql, values).await.map(drop)
     }
 
-    /// Makes it its version's approval, and lifts the locks on that version and on its skill.
+    /// Leaves it active until its new `expires_at`, when it is superseded.
+    pub async fn phase_out(&mut self, actor: impl Into<Actor>, approval: &Approval) -> Result<()> {
+        let (name, expires_at) = (approval.name().clone(), approval.expires_at);
+        let sql = "UPDATE approvals SET replaced = 1, expires_at = $2 WHERE name = $1";
+        self.write(sql, params![name, expires_at]).await?;
+        self.record(
+            actor,
+            approval.subject(),
+            Event::ApprovalPhasedOut { approval: name, expires_at },
+        );
+        Ok(())
+    }
+
+    /// Makes it its version's approval, and lifts a rejection and the locks on version and skill.
     pub async fn activate(&mut self, approval: &Approval) -> Result<()> {
         let (name, Approval { skill_id, manifest_hash, .. }) = (approval.name(), approval);
-        let sql = "UPDATE approvals SET state = 'active', approved_at = $2 WHERE name = $1";
-        self.write(sql, params![name, Timestamp::now()]).await?;
-        let sql = "UPDATE versions SET approval = $3 WHERE skill_id = $1 AND manifest_hash = $2";
+        let sql = "UPDATE approvals SET state = 'active', approved_at = $2, expires_at = $3 WHERE name = $1";
+        self.write(sql, params![name, approval.approved_at, approval.expires_at]).await?;
+        let sql = "UPDATE versions SET approval = $3, rejection = NULL
+                   WHERE skill_id = $1 AND manifest_hash = $2";
         self.write(sql, params![skill_id, manifest_hash, name]).await?;
         let sql = "DELETE FROM locks WHERE skill_id = $1 AND manifest_hash IN ('', $2)";
         self.write(sql, params![skill_id, manifest_hash]).await.map(drop)

@@ -14,6 +14,7 @@ pub struct Run {
     pub skill_id: SkillId,
     pub manifest_hash: ManifestHash,
     pub caller: KeyName,
+    pub workspace: String,
     pub refresh_until: Timestamp,
     pub last_report: u32,
     /// Set once it has been ordered to stop.
@@ -22,7 +23,7 @@ pub struct Run {
 }
 
 named_row!(Run {
-    run_id, skill_id, manifest_hash, caller, refresh_until, last_report, stop_cause
+    run_id, skill_id, manifest_hash, caller, workspace, refresh_until, last_report, stop_cause
 } json { outcome });
 
 impl Run {
@@ -65,12 +66,19 @@ impl Db {
 
 impl Tx {
     pub async fn add_run(&mut self, run: &Run) -> Result<()> {
-        let Run { run_id, skill_id, manifest_hash, caller, refresh_until, .. } = run;
+        let Run { run_id, skill_id, manifest_hash, caller, workspace, refresh_until, .. } = run;
         let sql =
-            "INSERT INTO runs (run_id, skill_id, manifest_hash, caller, refresh_until, heard_at)
-                   VALUES ($1, $2, $3, $4, $5, $6)";
-        let values =
-            params![run_id, skill_id, manifest_hash, caller, refresh_until, Timestamp::now()];
+            "INSERT INTO runs (run_id, skill_id, manifest_hash, caller, workspace, refresh_until, heard_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7)";
+        let values = params![
+            run_id,
+            skill_id,
+            manifest_hash,
+            caller,
+            workspace,
+            refresh_until,
+            Timestamp::now()
+        ];
         self.write(sql, values).await.map(drop)
     }
 

@@ -14,7 +14,7 @@ use crate::api::{Code, Problem};
 use crate::ledger::{
     Accessor, CredentialId, CredentialState, FindingId, Label, RevocationId, RunId,
 };
-use crate::manifest::{Digest, SkillId};
+use crate::manifest::{Digest, Signer, SkillId};
 use crate::policy::{ApprovalName, ApprovalState, KeyName};
 use crate::time::Timestamp;
 
@@ -316,7 +316,7 @@ macro_rules! text_columns {
     )+};
 }
 text_columns!(String, SkillId, Digest, KeyName, ApprovalName, ApprovalState, Accessor, Label);
-text_columns!(CredentialId, CredentialState, RunId, RevocationId, FindingId);
+text_columns!(CredentialId, CredentialState, RunId, RevocationId, FindingId, Signer);
 
 macro_rules! integer_columns {
     ($($name:ty: $to:expr, $from:expr;)+) => {$(

@@ -1,17 +1,11 @@
 //! Holding Vault's policies and roles to what was approved, and ending approvals in their time.
 
-use std::time::Duration;
-
 use crate::api::Finding;
 use crate::broker::revoke::lock;
 use crate::broker::{Broker, Result};
 use crate::ledger::{Actor, FindingKind, Origin, Reason, Revocation, Target};
-use crate::policy::{Approval, ApprovalName, ApprovalState, Standing};
-use crate::time::Timestamp;
+use crate::policy::{Approval, ApprovalName, ApprovalState};
 use crate::vault::{Drift, Inventory, for_each};
-
-/// How long a reviewer has to write a proposal's objects to Vault.
-const PROPOSAL_LIFETIME: Duration = Duration::from_hours(1);
 
 impl Broker {
     /// Returns how many it read back.
@@ -26,15 +20,7 @@ impl Broker {
         for (name, drift) in read_back.await?.into_iter().filter(|(_, drift)| !drift.is_empty()) {
             self.cut_for_drift(&name, drift).await?;
         }
-        for version in self.store.read().versions(None).await? {
-            if let (Standing::Approved, Some(approval)) = (version.standing(), &version.approval)
-                && let Err(misfit) = self.require_fit(&version)
-            {
-                let finding = Finding::new(FindingKind::StaleApproval, version.subject(), misfit);
-                self.raise(approval.name(), finding.repaired("it is refused new credentials"))
-                    .await?;
-            }
-        }
+        self.report_misfits().await?;
         Ok(checked)
     }
 
@@ -88,17 +74,19 @@ impl Broker {
     }
 
     pub(in crate::broker) async fn end_lapsed_approvals(&self) -> Result<()> {
-        let proposed_before = Timestamp::now() - PROPOSAL_LIFETIME;
-        if self.store.read().lapsed_approvals(proposed_before).await?.is_empty() {
+        if self.store.read().lapsed_approvals().await?.is_empty() {
             return Ok(());
         }
         let mut tx = self.store.begin().await?;
-        for approval in tx.lapsed_approvals(proposed_before).await? {
+        for approval in tx.lapsed_approvals().await? {
             if approval.state == ApprovalState::Proposed {
                 tx.end_approval(Actor::broker(), &approval, ApprovalState::Abandoned).await?;
                 continue;
             }
-            tx.end_approval(Actor::broker(), &approval, ApprovalState::Expired).await?;
+            tx.end_approval(Actor::broker(), &approval, approval.lapsed_state()).await?;
+            if approval.replaced {
+                continue;
+            }
             let detail = format!(
                 "approval {} expired at {} and was not renewed",
                 approval.name(),

@@ -154,5 +154,7 @@ pub(super) async fn lock(tx: &mut Tx, revocation: Revocation) -> Result<Receipt>
     let items = reach.items(target);
     let mut receipt = Receipt::new(revocation);
     receipt.update(items);
+    let as_code = reach.approvals.iter().filter(|approval| approval.as_code);
+    receipt.remove_from_code = as_code.map(|approval| approval.name().clone()).collect();
     tx.save_receipt(&receipt).await.map(|()| receipt)
 }
