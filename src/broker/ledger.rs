@@ -83,7 +83,7 @@ impl Broker {
 
     pub async fn ledger_page(&self, caller: &Caller, filter: &LedgerFilter) -> Result<LedgerPage> {
         check(caller, filter)?;
-        self.read_log_if_idle().await;
+        self.glance_at_log().await;
         let size = page_size(filter.limit)?;
         let mut entries = self.store.read().last_entries(filter, size + 1).await?;
         let has_more = entries.len() > size as usize;
@@ -102,7 +102,7 @@ impl Broker {
         filter: LedgerFilter,
     ) -> Result<impl Stream<Item = Result<String>> + use<>> {
         check(caller, &filter)?;
-        self.read_log_if_idle().await;
+        self.glance_at_log().await;
         let filter = LedgerFilter { limit: None, ..filter };
         let whole = self.store.read().tree().await?;
         let excerpt = (filter != LedgerFilter::default()).then(Frontier::default);

@@ -22,10 +22,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, Notify, OnceCell, Semaphore, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 
 use crate::api::{Code, Problem};
-use crate::ledger::{Accessor, Label, RunId, SigningKey};
+use crate::ledger::{Accessor, Label, RevocationId, RunId, SigningKey};
 use crate::manifest::Rules;
 use crate::policy::Prefix;
 use crate::store::Store;
@@ -104,7 +104,9 @@ pub struct Broker {
     rulebook: watch::Sender<rules::Rulebook>,
     issuing: Semaphore,
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
-    caught_up: OnceCell<()>,
+    caught_up: AtomicBool,
+    /// The revocations that a task of this replica is working on.
+    advancing: Mutex<HashSet<RevocationId>>,
     revocations_await: Notify,
     /// Why each run that is still going must stop, for the supervisors who are waiting to hear.
     stop_orders: watch::Sender<HashMap<RunId, String>>,
@@ -136,7 +138,8 @@ impl Broker {
             key,
             settings,
             issuing: Semaphore::new(MAX_ISSUING),
-            caught_up: OnceCell::new(),
+            caught_up: false.into(),
+            advancing: Mutex::default(),
             revocations_await: Notify::new(),
             stop_orders: watch::Sender::default(),
             foreign_tokens: Mutex::default(),

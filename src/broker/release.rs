@@ -16,7 +16,7 @@ pub(super) const MINT_WINDOW: Duration = vault::TIMEOUT.saturating_mul(3);
 
 impl Broker {
     pub async fn credential(&self, caller: &Caller, id: &CredentialId) -> Result<CredentialView> {
-        self.read_log_if_idle().await;
+        self.glance_at_log().await;
         self.visible(caller, id).await
     }
 
@@ -39,7 +39,7 @@ impl Broker {
         if own.is_none() {
             caller.require_skill(filter.skill_id.as_ref())?;
         }
-        self.read_log_if_idle().await;
+        self.glance_at_log().await;
         let size = page_size(filter.limit)?;
         let mut credentials = self.store.read().credential_views(filter, own, size + 1).await?;
         let has_more = credentials.len() > size as usize;

@@ -49,7 +49,7 @@ impl Broker {
 
     async fn end_what_has_lapsed(&self) -> Result<()> {
         // The log may know of an earlier end.
-        self.read_log_if_idle().await;
+        self.glance_at_log().await;
         self.end_lapsed_credentials().await?;
         self.end_lapsed_approvals().await?;
         self.end_lost_runs().await

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -206,6 +207,17 @@ pub enum Evidence {
     },
 }
 
+impl RevocationState {
+    /// Whether a pending item of the kind keeps a receipt from this state.
+    pub fn needs(self, kind: ItemKind) -> bool {
+        match self {
+            Self::Locked => false,
+            Self::Cut => matches!(kind, ItemKind::Policy | ItemKind::Token),
+            Self::Complete => kind != ItemKind::Run,
+        }
+    }
+}
+
 impl Evidence {
     pub fn of(confirmed: bool) -> Self {
         if confirmed { Self::Confirmed } else { Self::Pending }
@@ -251,8 +263,11 @@ impl Receipt {
         }
     }
 
-    pub fn names(&self, kind: ItemKind) -> impl Iterator<Item = &str> {
-        self.items.iter().filter(move |item| item.kind == kind).map(|item| item.name.as_str())
+    pub fn pending_names<T: FromStr>(&self, kind: ItemKind) -> Vec<T> {
+        self.pending()
+            .filter(|item| item.kind == kind)
+            .filter_map(|item| item.name.parse().ok())
+            .collect()
     }
 
     pub fn pending(&self) -> impl Iterator<Item = &Item> {

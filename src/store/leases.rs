@@ -34,7 +34,7 @@ impl Db {
         let only = within(target, Conditions::given(params![at]));
         let sql = format!(
             "SELECT l.* FROM {LEASES} WHERE (gone_at IS NULL OR gone_at >= $1)
-                 AND (valid_until IS NULL OR valid_until >= $1) AND requested_at <= $1 AND {}",
+                 AND requested_at <= $1 AND {}",
             only.sql()
         );
         self.all(&sql, only.params).await
@@ -50,7 +50,8 @@ impl Tx {
         lease: Lease,
     ) -> Result<()> {
         let Lease { lease_key, path, lease_id, valid_until, .. } = lease;
-        let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4, $5, NULL) ON CONFLICT DO NOTHING";
+        // Only a certificate has a `valid_until`, and it goes then and no sooner.
+        let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4, $5, $5) ON CONFLICT DO NOTHING";
         if self
             .write(sql, params![lease_key, holder.credential_id, path, lease_id, valid_until])
             .await?

@@ -118,12 +118,20 @@ impl Vault {
     }
 
     pub(super) async fn list<T: DeserializeOwned>(&self, folder: &str) -> Result<Vec<T>> {
+        self.list_with(folder, Options::default()).await
+    }
+
+    pub(super) async fn list_with<T: DeserializeOwned>(
+        &self,
+        folder: &str,
+        options: Options<'_>,
+    ) -> Result<Vec<T>> {
         #[derive(Deserialize)]
         struct Listing<T> {
             keys: Vec<T>,
         }
         let call = Call { method: RequestMethod::LIST, path: format!("{folder}/"), body: None };
-        match self.call_with(call, Options::PATIENT).await {
+        match self.call_with(call, options).await {
             Err(VaultError::Rejected { status: 404, message, .. }) if message.is_empty() => {
                 Ok(Vec::new())
             }

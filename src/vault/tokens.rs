@@ -129,7 +129,7 @@ impl Vault {
 
     /// Of every token in Vault, whoever minted it.
     pub async fn accessors(&self) -> Result<Vec<Accessor>> {
-        self.list("auth/token/accessors").await
+        self.list_with("auth/token/accessors", Options::PATIENT).await
     }
 
     /// `None` if the token is dead, or is not under one of our roles.

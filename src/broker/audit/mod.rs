@@ -6,6 +6,7 @@ mod record;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::{Broker, FollowedLog, Result};
 use crate::api::{Code, Finding, Ingested};
@@ -16,6 +17,8 @@ use crate::store::Tx;
 use crate::time::Timestamp;
 
 pub use file::MAX_LINE_BYTES;
+
+const BRIEFLY: Duration = Duration::from_millis(250);
 
 impl Broker {
     pub async fn ingest(&self, caller: &Caller, node: &Label, lines: &[u8]) -> Result<Ingested> {
@@ -57,9 +60,9 @@ impl Broker {
     }
 
     /// So that someone who has just made a call finds it. It never makes them wait for a backlog.
-    pub(super) async fn read_log_if_idle(&self) {
+    pub(super) async fn glance_at_log(&self) {
         if let Some(log) = &self.settings.followed_log
-            && let Ok(_following) = self.following.try_lock()
+            && let Ok(_following) = tokio::time::timeout(BRIEFLY, self.following.lock()).await
         {
             // The worker reports what goes wrong here.
             let _ = self.read_chunk(log).await;

@@ -47,12 +47,14 @@ impl Broker {
     pub(super) async fn compare(&self, count_uses: bool) -> Result<(u64, u64)> {
         self.end_lapsed_credentials().await?;
         self.end_lapsed_approvals().await?;
+        // Before Vault is asked, since Vault may be why.
+        self.report_unfinished().await?;
         self.adopt_notes().await?;
         let live_tokens = self.census(count_uses && self.has_log()).await?;
         let approvals_checked = self.check_approvals().await?;
         self.erase_revenants().await?;
         self.check_log().await?;
-        self.report_unfinished().await?;
+
         Ok((live_tokens, approvals_checked))
     }
 

@@ -1,8 +1,7 @@
 //! Taking a locked revocation through the cut and the sweep. Every step is safe to repeat.
 
 use std::collections::BTreeSet;
-
-use futures_util::future::join_all;
+use std::sync::Arc;
 
 use super::erase::Erased;
 use super::exposure::Exposure;
@@ -33,17 +32,52 @@ impl Progress {
     fn take<T>(&mut self, outcome: std::result::Result<T, impl Into<Problem>>) -> Option<T> {
         outcome.map_err(|error| self.obstacle.get_or_insert(error.into())).ok()
     }
+
+    /// The receipt reaches `goal` if nothing stood in the way and nothing that it needs is pending.
+    fn apply(self, receipt: &mut Receipt, goal: RevocationState) {
+        if receipt.state >= goal {
+            return;
+        }
+        receipt.update(self.items);
+        if let Some(Exposure { rotate, held_by_supervisors, .. }) = self.exposure {
+            (receipt.rotate, receipt.held_by_supervisors) = (rotate, held_by_supervisors);
+        }
+        if self.obstacle.is_none() && !receipt.pending().any(|item| goal.needs(item.kind)) {
+            receipt.reach(goal);
+        }
+        // Vault's wording can change at each attempt, and would fill the ledger.
+        receipt.obstacle = self.obstacle.map(|problem| match receipt.obstacle.take() {
+            Some(known) if known.starts_with(&problem.code) => known,
+            _ => format!("{}: {}", problem.code, problem.detail),
+        });
+    }
 }
 
 impl Broker {
-    pub(in crate::broker) async fn advance_revocations(&self) -> Result<()> {
-        let unfinished = self.store.read().unfinished_receipts().await?;
-        let advanced = join_all(unfinished.into_iter().map(|receipt| async move {
-            let is_cut = receipt.state >= RevocationState::Cut;
-            let receipt = if is_cut { receipt } else { self.cut(&receipt).await? };
-            if receipt.state >= RevocationState::Cut { self.sweep(receipt).await } else { Ok(()) }
-        }));
-        advanced.await.into_iter().collect()
+    /// Each has a task of its own, so that a long sweep delays no other revocation.
+    pub(in crate::broker) async fn advance_revocations(self: &Arc<Self>) -> Result<()> {
+        for receipt in self.store.read().unfinished_receipts().await? {
+            let (broker, id) = (self.clone(), receipt.revocation.revocation_id.clone());
+            if self.advancing.lock().await.insert(id.clone()) {
+                tokio::spawn(async move {
+                    if let Err(problem) = broker.advance(receipt).await {
+                        tracing::warn!(revocation_id = %id, %problem, "cannot save the receipt");
+                    }
+                    broker.advancing.lock().await.remove(&id);
+                });
+            }
+        }
+        Ok(())
+    }
+
+    async fn advance(&self, mut receipt: Receipt) -> Result<()> {
+        if receipt.state == RevocationState::Locked {
+            receipt = self.cut(&receipt).await?;
+        }
+        if receipt.state == RevocationState::Cut {
+            receipt = self.sweep(&receipt).await?;
+        }
+        self.confirm_runs(&receipt).await
     }
 
     pub(super) async fn cut(&self, receipt: &Receipt) -> Result<Receipt> {
@@ -55,10 +89,8 @@ impl Broker {
                 return progress.items.extend(item);
             }
             // What the database names goes at once. Vault's list may then show more.
-            let known = receipt.pending().filter(|item| item.kind == ItemKind::Policy);
-            progress.add(
-                Erased::policies(&self.vault, known.map(|item| item.name.clone()).collect()).await,
-            );
+            progress
+                .add(Erased::policies(&self.vault, receipt.pending_names(ItemKind::Policy)).await);
             if progress.obstacle.is_none()
                 && let Some(listed) =
                     progress.take(self.vault.policies(&self.settings.prefix).await)
@@ -74,58 +106,51 @@ impl Broker {
         // The sweep tries again, and fails if it cannot.
         let _ = noted;
         progress.exposure = Some(exposure?);
-        self.save(receipt, progress, RevocationState::Cut, &[ItemKind::Policy, ItemKind::Token])
-            .await
+        self.save(receipt, |stored| progress.apply(stored, RevocationState::Cut)).await
     }
 
-    async fn sweep(&self, receipt: Receipt) -> Result<()> {
-        let mut progress = Progress::default();
-        if receipt.state < RevocationState::Complete {
-            let swept = self.sweep_roles(&receipt, &mut progress).await;
-            progress.take(swept);
-            progress.take(self.note(&receipt.revocation).await);
-        }
-        for run in receipt.names(ItemKind::Run).filter_map(|name| name.parse().ok()) {
-            let outcome = self.store.read().run(&run).await?.and_then(|run| run.outcome);
-            let item = |evidence| Item::new(ItemKind::Run, &run, evidence);
-            progress.items.push(match outcome {
-                Some(RunOutcome::Lost) => {
-                    item(Evidence::Unknown).noting("its supervisor fell silent")
-                }
-                outcome => item(Evidence::of(outcome.is_some())),
-            });
-        }
+    async fn sweep(&self, receipt: &Receipt) -> Result<Receipt> {
         let Revocation { target, ordered_at, .. } = &receipt.revocation;
+        let mut progress = Progress::default();
+        let swept = progress.take(self.sweep_roles(receipt).await);
+        progress.items.extend(swept.into_iter().flatten());
+        progress.take(self.note(&receipt.revocation).await);
         let exposure = self.exposure(target, *ordered_at).await?;
-        let leases = progress.take(self.lease_items(&receipt, &exposure).await);
+        let leases = progress.take(self.lease_items(receipt, &exposure).await);
         progress.items.extend(leases.into_iter().flatten());
         progress.exposure = Some(exposure);
-        // A supervisor that has not answered does not keep Vault's part from being complete.
-        let needed = [
-            ItemKind::Policy,
-            ItemKind::Role,
-            ItemKind::Token,
-            ItemKind::Lease,
-            ItemKind::DynamicPath,
-        ];
-        self.save(&receipt, progress, RevocationState::Complete, &needed).await.map(drop)
+        self.save(receipt, |stored| progress.apply(stored, RevocationState::Complete)).await
     }
 
-    async fn sweep_roles(&self, receipt: &Receipt, progress: &mut Progress) -> Result<()> {
+    /// Needs no Vault, and a supervisor that has not answered does not hold up Vault's part.
+    async fn confirm_runs(&self, receipt: &Receipt) -> Result<()> {
+        let mut items = Vec::new();
+        for run in receipt.pending_names(ItemKind::Run) {
+            let item = |evidence| Item::new(ItemKind::Run, &run, evidence);
+            items.extend(match self.store.read().run(&run).await?.and_then(|run| run.outcome) {
+                Some(RunOutcome::Lost) => {
+                    Some(item(Evidence::Unknown).noting("its supervisor fell silent"))
+                }
+                outcome => outcome.map(|_| item(Evidence::Confirmed)),
+            });
+        }
+        if !items.is_empty() {
+            self.save(receipt, |stored| stored.update(items)).await?;
+        }
+        Ok(())
+    }
+
+    async fn sweep_roles(&self, receipt: &Receipt) -> Result<Vec<Item>> {
         let Revocation { revocation_id, target, .. } = &receipt.revocation;
         if target.credential_id().is_some() {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let mut doomed =
-            self.doomed(target, self.vault.inventory(&self.settings.prefix).await?).await?;
-        let known = receipt.pending().filter(|item| item.kind == ItemKind::Role);
-        for name in known.filter_map(|item| item.name.parse().ok()) {
+        let listed = self.vault.inventory(&self.settings.prefix).await?;
+        let mut doomed = self.doomed(target, listed).await?;
+        for name in receipt.pending_names(ItemKind::Role) {
             doomed.entry(name).or_default();
         }
-        progress
-            .items
-            .extend(self.erase(doomed, &format!("{target} was revoked ({revocation_id})")).await?);
-        Ok(())
+        self.erase(doomed, &format!("{target} was revoked ({revocation_id})")).await
     }
 
     /// Removes approvals that no longer stand from Vault, and closes their credentials.
@@ -222,36 +247,13 @@ impl Broker {
         Err(Code::VaultFailed.because(format_args!("cannot note the revocation in Vault: {error}")))
     }
 
-    /// Adds the progress to the stored receipt, which reaches `goal` if nothing stood in the way
-    /// and no item of the `needed` kinds is pending.
-    async fn save(
-        &self,
-        receipt: &Receipt,
-        progress: Progress,
-        goal: RevocationState,
-        needed: &[ItemKind],
-    ) -> Result<Receipt> {
+    /// Changes the receipt as it is stored now, since another replica may have got further.
+    async fn save(&self, receipt: &Receipt, change: impl FnOnce(&mut Receipt)) -> Result<Receipt> {
         let (id, mut tx) = (&receipt.revocation.revocation_id, self.store.begin().await?);
         let (before, _) =
             tx.receipt(id).await?.ok_or_else(|| not_found(format_args!("revocation {id}")))?;
-        if before.is_final() {
-            return tx.commit().await.map(|()| before);
-        }
         let mut receipt = before.clone();
-        receipt.update(progress.items);
-        if let Some(exposure) = progress.exposure {
-            (receipt.rotate, receipt.held_by_supervisors) =
-                (exposure.rotate, exposure.held_by_supervisors);
-        }
-        if progress.obstacle.is_none() && !receipt.pending().any(|item| needed.contains(&item.kind))
-        {
-            receipt.reach(goal);
-        }
-        // Vault's wording can change at each attempt, and would fill the ledger.
-        receipt.obstacle = progress.obstacle.map(|problem| match &before.obstacle {
-            Some(known) if known.starts_with(&problem.code) => known.clone(),
-            _ => format!("{}: {}", problem.code, problem.detail),
-        });
+        change(&mut receipt);
         if receipt != before {
             tx.save_receipt(&receipt).await?;
         }

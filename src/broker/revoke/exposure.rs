@@ -19,7 +19,7 @@ pub struct Exposure {
     pub rotate: BTreeSet<VaultPath>,
     pub held_by_supervisors: BTreeMap<VaultPath, BTreeSet<KeyName>>,
     /// The paths that give dynamic secrets, each with when a token first reached it.
-    dynamic: BTreeMap<VaultPath, Timestamp>,
+    pub dynamic: BTreeMap<VaultPath, Timestamp>,
     /// Without Vault's list of mounts, every path is taken for a static secret.
     failure: Option<crate::vault::VaultError>,
 }

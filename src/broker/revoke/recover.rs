@@ -1,5 +1,7 @@
 //! Keeping revocations in force when the database or Vault has forgotten them.
 
+use std::sync::atomic::Ordering;
+
 use super::lock;
 use crate::api::{Finding, Recovery};
 use crate::broker::{Broker, Result};
@@ -11,7 +13,7 @@ use crate::vault::Inventory;
 impl Broker {
     /// Nothing is issued or approved until this has passed once.
     pub(in crate::broker) async fn catch_up(&self) -> Result<()> {
-        self.caught_up.get_or_try_init(|| self.adopt_notes()).await.map(drop)
+        if self.caught_up.load(Ordering::Acquire) { Ok(()) } else { self.adopt_notes().await }
     }
 
     /// Takes up revocations that responders made in Vault, and those that a restored database lost.
@@ -30,6 +32,7 @@ impl Broker {
             self.raise(id, Finding::new(FindingKind::Unfinished, Subject::default(), detail))
                 .await?;
         }
+        self.caught_up.store(true, Ordering::Release);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backup;
+mod examples;
 mod faults;
 mod input;
 mod issuance;
