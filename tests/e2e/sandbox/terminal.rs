@@ -1,0 +1,119 @@
+//! A run started from an interactive shell on a real terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use rustix::io::ioctl_fionbio;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use super::case::{Case, WRITER, as_each_user, text};
+use crate::support::{Process, Run, eventually};
+
+struct Terminal {
+    keys: File,
+    /// What has not been expected yet.
+    screen: String,
+    _shell: Process,
+}
+
+impl Terminal {
+    /// In its shell, `$RUN` starts a command as a skill.
+    fn open(case: &Case) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let keys = File::from(openpt(flags).unwrap());
+        unlockpt(&keys).unwrap();
+        ioctl_fionbio(&keys, true).unwrap();
+        let side = || ioctl_tiocgptpeer(&keys, flags).unwrap();
+        let run = format!("{} run {} --", text(&case.binary()), text(&case.skill(WRITER).dir));
+        let mut shell = case.command("setsid");
+        shell
+            .args(["--ctty", "bash", "--norc", "--noediting", "-ib"])
+            .env("RUN", run)
+            .env("PS1", "% ");
+        let shell = shell.stdin(side()).stdout(side()).stderr(side()).start();
+        let mut terminal = Self { keys, screen: String::new(), _shell: shell };
+        terminal.press("stty -echo; echo $((6 * 7))\n").shows("42");
+        terminal
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Self {
+        self.keys.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    #[track_caller]
+    fn shows(&mut self, words: &str) -> &mut Self {
+        eventually(&format!("the terminal shows `{words}`"), || {
+            let known = self.screen.len();
+            let _ = self.keys.read_to_string(&mut self.screen);
+            eprint!("{}", &self.screen[known..]);
+            self.screen.contains(words)
+        });
+        self.screen = self.screen.split_once(words).unwrap().1.to_owned();
+        self
+    }
+}
+
+#[test]
+fn keys_and_window_sizes_reach_the_command() {
+    as_each_user(|case| {
+        let mut terminal = Terminal::open(case);
+        terminal.press("$RUN python3 '$SKILL_DIR/signals.py'\n").shows("ready");
+        let size = Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&terminal.keys, size).unwrap();
+        terminal
+            .shows("SIGWINCH 97 31")
+            .press("\x03")
+            .shows("SIGINT")
+            .press("\x1c")
+            .shows("SIGQUIT");
+        terminal.press("\x1a").shows("Stopped").press("kill %1\n").shows("Exit 7");
+
+        terminal.press("$RUN sh -c 'tty; read a </dev/tty; echo got $a; exec sleep 120'\n");
+        terminal.shows("/dev/").press("it\n").shows("got it").press("\x03").shows("% ");
+        terminal.press("echo status $?\n").shows("status 130");
+    });
+}
+
+#[test]
+fn ctrl_z_stops_the_whole_run_and_fg_resumes_it() {
+    as_each_user(|case| {
+        let mut terminal = Terminal::open(case);
+        let script =
+            "setsid sleep 120 & echo ready; read a; echo got $a; kill -TSTP 0; read a; exit 3";
+        terminal.press(&format!("$RUN sh -c '{script}' $PWD\n")).shows("ready");
+        terminal.press("\x1a").shows("Stopped");
+        // Only this run's processes have the workspace in their environment.
+        let states = r#"for p in $(grep -lsz "^WORKSPACE=$PWD$" /proc/*/environ); do
+            cut -d' ' -f3 ${p%/*}/stat; done"#;
+        eventually("both processes are stopped", || case.on_host(states) == "T\nT\n");
+        terminal.press("fg\n").shows("sleep").press("it\n").shows("got it").shows("Stopped");
+        // In the background, reading the terminal stops it.
+        terminal.press("bg\n").shows("Stopped");
+        terminal.press("fg; echo status $?\n").shows("sleep").press("\n").shows("status 3");
+    });
+}
+
+#[test]
+fn a_shell_inside_has_job_control_and_the_caller_gets_the_terminal_back() {
+    as_each_user(|case| {
+        let mut terminal = Terminal::open(case);
+        let caller = "$RUN env PS1=in: bash --norc --noediting -i; echo back; read a; echo got $a";
+        terminal.press(&format!("sh -c '{caller}'\n")).shows("in:");
+        terminal.press("sh -c 'echo ready; exec sleep 120'\n").shows("ready");
+        terminal.press("\x1a").shows("Stopped").shows("in:").press("kill -9 $$\n").shows("back");
+        terminal.press("it\n").shows("got it");
+    });
+}
+
+#[test]
+fn the_callers_terminal_cannot_be_typed_into_taken_or_overheard() {
+    as_each_user(|case| {
+        let mut terminal = Terminal::open(case);
+        let probe = "$RUN python3 '$SKILL_DIR/kernel.py'";
+        terminal.press(&format!("{probe} cannot_type\n")).shows("passed");
+        terminal.press(&format!("{probe} cannot_take_terminal & wait\n")).shows("passed");
+        terminal.press(": | $RUN cat /dev/tty 2>&1 | cat\n").shows("No such device or address");
+    });
+}
