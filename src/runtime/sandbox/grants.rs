@@ -10,6 +10,7 @@ use super::paths::{Inode, Trail, may_cover};
 use super::plan::{Content, Guard, Writable};
 use super::spec::user_home;
 use super::{Error, HOME_DIR, OWN_DIR, Spec};
+use crate::config::state_folder;
 use crate::manifest::FilePath;
 
 /// The sandbox has its own of these.
@@ -27,7 +28,6 @@ type Guards<'a> = Vec<(Guard, Option<&'a FilePath>)>;
 
 pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
     let files = &spec.manifest.files;
-    // First, so that the state folder exists by the time that it is hidden.
     let home = private_home(spec)?;
     let hidden: Vec<_> = hidden_paths(spec).map(|path| Trail::of(&path)).collect();
     let hidden_ends: Vec<_> = hidden.iter().map(|trail| trail.end.clone()).collect();
@@ -165,10 +165,10 @@ fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Gu
     Writable { source, guards: guards.map(|(guard, _)| guard.clone()).collect() }
 }
 
+/// The usual one may have been in use before `XDG_STATE_HOME` was set.
 fn state_folders() -> impl Iterator<Item = PathBuf> {
-    let chosen = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let usual = env::home_dir().map(|home| home.join(".local/state"));
-    chosen.into_iter().chain(usual).map(|folder| folder.join("skillkey"))
+    let usual = env::home_dir().map(|home| home.join(".local/state/skillkey"));
+    state_folder().into_iter().chain(usual)
 }
 
 fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
@@ -186,7 +186,7 @@ fn private_home(spec: &Spec) -> Result<Option<PathBuf>, Error> {
     if !named.any(|path| matches!(as_place(spec, path), FilePath::Home(_))) {
         return Ok(None);
     }
-    let state = state_folders().next().unwrap_or_default();
+    let state = state_folder().unwrap_or_default();
     let home = state.join("homes").join(spec.home_key);
     let made = match home.is_absolute() {
         true => DirBuilder::new().recursive(true).mode(0o700).create(&home),

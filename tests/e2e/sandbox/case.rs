@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -158,7 +158,8 @@ pub struct Running {
 impl Running {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start();
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).start();
         let output = BufReader::new(process.0.stdout.take().unwrap());
         let mut running = Self { process, output };
         assert_eq!(running.line(), "ready\n");
@@ -181,6 +182,7 @@ impl Running {
     pub fn finish(mut self) -> (Option<i32>, String) {
         let mut rest = String::new();
         self.output.read_to_string(&mut rest).unwrap();
+        eprint!("{}", io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap());
         (self.process.0.wait().unwrap().code(), rest)
     }
 

@@ -30,6 +30,20 @@ fn only_declared_files_are_there() {
 }
 
 #[test]
+fn a_named_pipe_in_a_read_grant_takes_no_writes() {
+    as_each_user(|case| {
+        case.on_host("mkfifo pipe");
+        let skill = case.skill("shell: true\nfiles: {read: ['${WORKSPACE}']}");
+        skill
+            .sh("echo own >/tmp/f; cat /tmp/f; echo x 1<>pipe")
+            .run()
+            .exits(2)
+            .says("own")
+            .says("denied");
+    });
+}
+
+#[test]
 fn the_snapshot_keeps_the_bytes_that_were_hashed() {
     as_each_user(|case| {
         let skill = case.skill(SHELL);

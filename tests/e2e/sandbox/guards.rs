@@ -153,8 +153,9 @@ fn the_brokers_own_files_are_hidden() {
         if case.command("test").arg("-r").arg(case.world.path("broker/env")).run().status == 0 {
             let around = case.world.path("");
             let skill = case.skill(&format!("shell: true\nfiles: {{read: [{}]}}", text(&around)));
-            let script = format!("cd {}; ls; ! grep -r . broker/env broker/*.toml", text(&around));
-            skill.sh(&script).run().exits(0).says("broker.log");
+            let script = format!("cd {}; ls; cat broker/env broker/*.toml", text(&around));
+            let seen = skill.sh(&script).run().exits(1).says("broker.log").stdout;
+            assert!(!seen.contains('='), "{seen}");
         }
     });
 }

@@ -106,6 +106,22 @@ fn each_signal_arrives_once_whether_sent_to_the_supervisor_or_its_group() {
     });
 }
 
+#[test]
+fn a_signal_that_comes_too_late_leaves_the_status_alone() {
+    as_each_user(|case| {
+        let skill = case.skill(SHELL);
+        for _ in 0..5 {
+            let mut run = Running::start(&mut skill.sh("echo ready; read _; exit 42"));
+            run.go_on();
+            while !run.process.has_exited() {
+                run.process.signal(Signal::WINCH);
+                std::thread::sleep(std::time::Duration::from_micros(100));
+            }
+            assert_eq!(run.finish().0, Some(42));
+        }
+    });
+}
+
 pub fn check_own_group(case: &Case, run: impl Fn(Command) -> Outcome) {
     let skill = case.skill(SHELL);
     let inside = "sleep 120 & trap 'echo told' USR1; kill -USR1 0; wait; kill -9 0; sleep 120";

@@ -55,6 +55,23 @@ impl Terminal {
     }
 }
 
+/// Of the run's processes, which alone have this workspace in their environment.
+fn states(case: &Case) -> String {
+    let processes = r#"$(grep -lsz "^WORKSPACE=$PWD$" /proc/*/environ)"#;
+    case.on_host(&format!("for p in {processes}; do cut -d' ' -f3 ${{p%/*}}/stat || true; done"))
+}
+
+#[test]
+fn a_run_that_will_not_stay_stopped_is_killed() {
+    as_each_user(|case| {
+        let mut terminal = Terminal::open(case);
+        terminal.press("$RUN python3 '$SKILL_DIR/kernel.py' wakes_itself\n").shows("ready");
+        terminal.press("\x1a").shows("Stopped");
+        eventually("no process is left", || states(case).is_empty());
+        terminal.press("fg; echo status $?\n").shows("status 137");
+    });
+}
+
 #[test]
 fn keys_and_window_sizes_reach_the_command() {
     as_each_user(|case| {
@@ -68,7 +85,8 @@ fn keys_and_window_sizes_reach_the_command() {
             .shows("SIGINT")
             .press("\x1c")
             .shows("SIGQUIT");
-        terminal.press("\x1a").shows("Stopped").press("kill %1\n").shows("Exit 7");
+        terminal.press("\x1a").shows("Stopped");
+        terminal.press("bg; kill %1; wait $!; echo status $?\n").shows("status 7");
 
         terminal.press("$RUN sh -c 'tty; read a </dev/tty; echo got $a; exec sleep 120'\n");
         terminal.shows("/dev/").press("it\n").shows("got it").press("\x03").shows("% ");
@@ -84,10 +102,7 @@ fn ctrl_z_stops_the_whole_run_and_fg_resumes_it() {
             "setsid sleep 120 & echo ready; read a; echo got $a; kill -TSTP 0; read a; exit 3";
         terminal.press(&format!("$RUN sh -c '{script}' $PWD\n")).shows("ready");
         terminal.press("\x1a").shows("Stopped");
-        // Only this run's processes have the workspace in their environment.
-        let states = r#"for p in $(grep -lsz "^WORKSPACE=$PWD$" /proc/*/environ); do
-            cut -d' ' -f3 ${p%/*}/stat; done"#;
-        eventually("both processes are stopped", || case.on_host(states) == "T\nT\n");
+        eventually("both processes are stopped", || states(case) == "T\nT\n");
         terminal.press("fg\n").shows("sleep").press("it\n").shows("got it").shows("Stopped");
         // In the background, reading the terminal stops it.
         terminal.press("bg\n").shows("Stopped");

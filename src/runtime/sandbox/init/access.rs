@@ -67,8 +67,11 @@ fn build(
     }?;
     // Read-only mounts leave named pipes writable, and so the host's processes behind them.
     allow(Path::new("/dev"), write)?;
-    for (path, _) in view.areas.iter().filter(|(_, area)| !area.is_mediated) {
-        allow(path, write)?;
+    for (path, area) in view.areas.iter().filter(|(_, area)| !area.is_mediated) {
+        allow(
+            path,
+            if view.withholds_writing(area) { write & !AccessFs::WriteFile } else { write },
+        )?;
     }
 
     // Through /proc/self/fd a stream can be opened anew, on the host's mount and in any mode.

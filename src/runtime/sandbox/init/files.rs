@@ -81,15 +81,15 @@ impl Files {
 
     fn perform(&mut self, held: &Held, request: Request) -> Result<Answer, Stop> {
         let resolve = |name: Name| name.resolve(held, &self.view).or(Err(Stop::LeftToKernel));
-        // The kernel has the right error for a name that cannot be made, moved or removed.
-        let entry = |(path, ending), is_folder: bool| match ending {
+        let entry = |(path, ending): (PathBuf, _), is_folder: bool| match ending {
             Ending::Plain => Ok(path),
             Ending::Slash if is_folder => Ok(path),
-            _ => Err(Stop::LeftToKernel),
+            Ending::Slash => self.mediated(&path).and(Err(Errno::NOTDIR.into())),
+            Ending::Dots => Err(Stop::LeftToKernel),
         };
         match request {
             Request::Open(name, flags, mode) => {
-                let path = entry(resolve(name)?, false)?;
+                let (path, Ending::Plain) = resolve(name)? else { return Err(Stop::LeftToKernel) };
                 return self.open(held, &path, flags, mode);
             }
             Request::Make(name, kind, mode, target) => {
@@ -154,7 +154,7 @@ impl Files {
             |area: &Area| self.veiled.iter().any(|veiled| may_cover(&area.at, veiled));
         let area = self.area(path)?;
         let is_change = flags.intersects(CHANGING);
-        if !(area.is_mediated && is_change || is_near_veil(area)) {
+        if !(is_change && self.view.withholds_writing(area) || is_near_veil(area)) {
             return Err(Stop::LeftToKernel);
         }
         if flags.contains(OFlags::TMPFILE) {

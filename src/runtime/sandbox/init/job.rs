@@ -3,6 +3,7 @@
 //! The command stays in its caller's process group and session, so the terminal treats it as it
 //! would any command. What that would let it do to the caller is held for init or refused.
 
+use std::mem;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, open};
@@ -53,21 +54,44 @@ pub struct Job {
     has_terminal: bool,
     asked_to_stop: bool,
     stopped_by: Option<i32>,
-    pub is_suspended: bool,
+    pub suspension: Option<Suspension>,
+}
+
+/// While the supervisor sleeps, nothing would act on a revocation. So the run must sleep too.
+#[derive(Default)]
+pub struct Suspension {
+    context_switches: u64,
+    stirrings: u32,
+}
+
+impl Suspension {
+    /// A timer of the run's own can wake it. Stopping and resuming take a few checks as well.
+    const MAX_STIRRINGS: u32 = 20;
+
+    pub fn enforce(&mut self) {
+        let switches = |id| Status::of(id).number("voluntary_ctxt_switches");
+        let now = processes::all().filter_map(switches).sum();
+        self.stirrings += u32::from(mem::replace(&mut self.context_switches, now) != now);
+        sys::signal_all(if self.stirrings > Self::MAX_STIRRINGS {
+            Signal::KILL
+        } else {
+            Signal::STOP
+        });
+    }
 }
 
 impl Job {
     pub fn new(command: Pid, has_terminal: bool) -> Self {
         // These may have come before there was a command to get them too.
         FORWARDED.into_iter().for_each(|signal| _ = sys::take_pending(signal));
-        Self { command, has_terminal, asked_to_stop: false, stopped_by: None, is_suspended: false }
+        Self { command, has_terminal, asked_to_stop: false, stopped_by: None, suspension: None }
     }
 
     pub fn obey(&mut self, order: &Order) {
         match *order {
             Order::Signal(number) => Signal::from_named_raw(number).map_or((), |s| self.forward(s)),
             Order::Resume => {
-                (self.is_suspended, self.asked_to_stop, self.stopped_by) = (false, false, None);
+                (self.suspension, self.asked_to_stop, self.stopped_by) = (None, false, None);
                 sys::signal_all(Signal::CONT);
             }
             Order::Start => {}
@@ -76,7 +100,7 @@ impl Job {
     }
 
     fn forward(&mut self, signal: Signal) {
-        if signal == Signal::TSTP && self.is_suspended {
+        if signal == Signal::TSTP && self.suspension.is_some() {
             return;
         }
         self.asked_to_stop |= signal == Signal::TSTP;
@@ -106,13 +130,13 @@ impl Job {
         None
     }
 
-    /// The supervisor stops too, so that the shell shows its prompt. Nothing may run meanwhile.
+    /// The supervisor stops too, so that the shell shows its prompt.
     fn suspend_if_stopped(&mut self) {
         if let Some(signal) = self.stopped_by
             && (self.asked_to_stop || self.has_terminal)
-            && !self.is_suspended
+            && self.suspension.is_none()
         {
-            self.is_suspended = true;
+            self.suspension = Some(Suspension::default());
             sys::signal_all(Signal::STOP);
             report(&Report::Suspended(signal));
         }

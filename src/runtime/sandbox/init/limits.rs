@@ -1,8 +1,8 @@
 //! Ending a run that passes a limit. An ordinary user has no cgroup to do it, so init measures.
 
 use std::path::PathBuf;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use rustix::process::{Pid, Signal};
 
@@ -24,6 +24,7 @@ pub fn watch(limits: Limits, in_memory: Vec<PathBuf>) -> Result<(), Error> {
     let Some(pause) = pause else { return Ok(()) };
     let started = Instant::now();
     let watcher = move || {
+        let mut passed_before = None;
         let (option, reason) = loop {
             thread::sleep(pause);
             if let Some(most) = timeout.filter(|&most| started.elapsed() >= most) {
@@ -37,7 +38,9 @@ pub fn watch(limits: Limits, in_memory: Vec<PathBuf>) -> Result<(), Error> {
                     format!("the run had over {most} processes and threads"),
                 );
             }
-            if let Some(most) = max_memory.filter(|&most| uses_more(most, &all, &in_memory)) {
+            // Processes are read one by one, so one reading can count shared pages twice.
+            let passed = max_memory.filter(|&most| uses_more(most, &all, &in_memory));
+            if let Some(most) = mem::replace(&mut passed_before, passed).and(passed) {
                 break ("--max-memory", format!("the run used over {} KiB of memory", most >> 10));
             }
         };
@@ -63,9 +66,10 @@ fn uses_more(most: u64, all: &[(Pid, Status)], in_memory: &[PathBuf]) -> bool {
     };
     let whole = |status: &Status| bytes(status, ["RssAnon", "RssShmem", "VmSwap"]).unwrap_or(0);
     // Slower to read, but it counts a page that forked processes share only once.
-    let share = |(id, status): &(Pid, Status)| {
+    let share = |(id, _): &(Pid, Status)| {
         let shares = Status::read(*id, "smaps_rollup");
-        bytes(&shares, ["Pss_Anon", "Pss_Shmem", "SwapPss"]).unwrap_or_else(|| whole(status))
+        bytes(&shares, ["Pss_Anon", "Pss_Shmem", "SwapPss"])
+            .unwrap_or_else(|| whole(&Status::of(*id)))
     };
     files + all.iter().map(|(_, status)| whole(status)).sum::<u64>() > most
         && files + all.iter().map(share).sum::<u64>() > most

@@ -23,7 +23,7 @@ use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::wire::{self, Report};
 use crate::runtime::sandbox::{Denial, DenialKind, During, Error, sys};
 
-/// How often a suspended run is stopped again, in case a timer of its own has woken it.
+/// How often a suspended run is checked.
 const WHILE_SUSPENDED: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error> {
@@ -72,9 +72,11 @@ pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error>
 fn until_exit(mut job: Job, mut calls: Calls, children: &OwnedFd) -> Result<u8, Error> {
     loop {
         calls.denials.drain(..).for_each(|denial| report(&Report::Denied(denial)));
-        let [order, child, call] = if job.is_suspended {
-            sys::signal_all(Signal::STOP);
+        let [order, child, call] = if let Some(suspension) = &mut job.suspension {
             let [order, child] = ready([stdin(), children.as_fd()], Some(&WHILE_SUSPENDED))?;
+            if !order {
+                suspension.enforce();
+            }
             [order, child, false]
         } else {
             ready([stdin(), children.as_fd(), calls.listener.as_fd()], None)?

@@ -185,9 +185,16 @@ impl View {
         self.areas.get(self.mounts.holding(path)?.0)
     }
 
+    /// Whether only init may open files for writing there. Landlock's rights flow down through
+    /// mounts, so in an area above a read grant they would hold for the grant's named pipes too.
+    pub fn withholds_writing(&self, area: &Area) -> bool {
+        let mut read_only = self.mounts.0.iter().filter(|(_, it)| matches!(it, Content::ReadOnly));
+        area.is_mediated || read_only.any(|(at, _)| at.starts_with(&area.at))
+    }
+
     /// Whether there are changes that only init can make.
     pub fn needs_init(&self) -> bool {
-        !self.awaited.is_empty() || self.areas.values().any(|area| area.is_mediated)
+        !self.awaited.is_empty() || self.areas.values().any(|area| self.withholds_writing(area))
     }
 
     /// Whether `path` is a write grant that does not exist yet, or a missing folder above one.

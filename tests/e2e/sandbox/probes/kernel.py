@@ -48,8 +48,8 @@ def no_privileges(host_process):
     refused(resource.prlimit, 1, resource.RLIMIT_NOFILE, (8, 8))
     for number in range(3, 20):
         # Init must not say through its own descriptors what exists on the host.
-        through_init = f"/proc/1/fd/{number}/usr/bin/env"
-        assert outcome(socket.socket(socket.AF_UNIX).connect, through_init) == "ENOENT"
+        through_init = f"/proc/1/fd/{number}/etc/shadow"
+        assert outcome(unix().connect, through_init) in ["ENOENT", "ENOTDIR"]
 
 
 def unix(kind=socket.SOCK_STREAM):
@@ -148,6 +148,21 @@ def shares_memory():
     while outcome(os.wait) == "ok":
         pass
     assert held
+
+
+def wakes_itself():
+    if os.fork() == 0:
+        event = (ctypes.c_int * 16)(0, 0, signal.SIGCONT)
+        signal.signal(signal.SIGCONT, lambda *_: None)
+        for step in range(1, 600):
+            timer, later = (
+                ctypes.c_void_p(),
+                (ctypes.c_long * 4)(0, 0, *divmod(step * 10**8, 10**9)),
+            )
+            call(libc.timer_create, time.CLOCK_MONOTONIC, event, ctypes.byref(timer))
+            call(libc.timer_settime, timer, 0, later, None)
+        print("ready", flush=True)
+    time.sleep(120)
 
 
 def cannot_type():
