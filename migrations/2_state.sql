@@ -154,3 +154,19 @@ CREATE TABLE audit_gaps (
     from_at BIGINT NOT NULL,
     to_at   BIGINT NOT NULL
 );
+
+CREATE TABLE operations (
+    operation_id TEXT PRIMARY KEY,
+    skill_id     TEXT NOT NULL,
+    caller       TEXT NOT NULL,
+    content      TEXT NOT NULL, -- a digest, by which a repeated call finds its operation
+    call         TEXT NOT NULL, -- the same, but without the state
+    approval     TEXT,          -- the skill's, so that reinstating it revives no operation
+    status       TEXT NOT NULL,
+    proposed_at  BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    operation    TEXT NOT NULL
+);
+CREATE INDEX operations_by_content ON operations (content, expires_at);
+CREATE INDEX operations_by_age ON operations (proposed_at);
+CREATE INDEX operations_pending ON operations (expires_at) WHERE status = 'pending';

@@ -11,6 +11,7 @@ pub mod draft;
 pub mod ledger;
 pub mod manifest;
 pub mod policy;
+pub mod redact;
 pub mod runtime;
 pub mod secret;
 pub mod server;

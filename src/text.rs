@@ -82,6 +82,23 @@ pub fn is_invisible(c: char) -> bool {
             | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
+/// Whether all of `text` fits `glob`, in which `*` stands for any text.
+pub fn glob_matches(glob: &str, text: &str) -> bool {
+    let Some((start, rest)) = glob.split_once('*') else { return glob == text };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+        })
+        .is_some()
+}
+
+/// Texts that a case-blind reader takes for the same fold alike, also `ſ` and `s`.
+pub fn fold_case(text: &str) -> String {
+    text.to_uppercase().to_lowercase()
+}
+
 /// The innermost cause, which is the only useful part of most transport errors.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()

@@ -2,6 +2,7 @@
 
 mod audit;
 mod credentials;
+mod operations;
 mod problem;
 mod registry;
 mod revocations;
@@ -10,6 +11,7 @@ mod schema;
 
 pub use audit::*;
 pub use credentials::*;
+pub use operations::*;
 pub use problem::{Code, Problem};
 pub use registry::*;
 pub use revocations::*;

@@ -20,6 +20,9 @@ pub enum Code {
     /// What the reviewer wrote to Vault is not what the approval needs.
     VaultObjectsDiffer,
     RunEnded,
+    /// It is not what was proposed, approved or reported.
+    OperationChanged,
+    OperationSpent,
     BodyTooLarge,
     InvalidRequest,
     InvalidManifest,
@@ -48,6 +51,8 @@ impl Code {
             Self::Conflict
             | Self::IdempotencyConflict
             | Self::VaultObjectsDiffer
+            | Self::OperationChanged
+            | Self::OperationSpent
             | Self::RunEnded => 409,
             Self::BodyTooLarge => 413,
             Self::InvalidRequest | Self::InvalidManifest | Self::InvalidSignature => 422,

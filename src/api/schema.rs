@@ -1,10 +1,10 @@
 //! The JSON Schemas of the API's scalars. Each admits all that its type does, and perhaps more.
 
 use crate::ledger::{
-    Accessor, CredentialId, FindingId, Label, PublicKey, Reason, RevocationId, RunId,
+    Accessor, CredentialId, FindingId, Label, OperationId, PublicKey, Reason, RevocationId, RunId,
 };
 use crate::manifest::{Digest, FileDigests, PackagePath, Signer, SkillId};
-use crate::policy::{ApprovalName, KeyName, SkillGlob};
+use crate::policy::{ApprovalName, KeyName, Object, SkillGlob, Tool};
 use crate::secret::Secret;
 use crate::text::scalars;
 use crate::time::Timestamp;
@@ -18,6 +18,8 @@ scalars! {
     FindingId {"type": "string", "pattern": "^find_[0-9A-Fa-f]{32}$"}
     KeyName {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._@-]*(:.+)?$", "maxLength": 255}
     Label {"type": "string", "minLength": 1, "maxLength": 255}
+    Object {"type": ["object", "null"]}
+    OperationId {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:-]*$", "maxLength": 128}
     PackagePath {"type": "string", "minLength": 1}
     PublicKey {"type": "string"}
     Reason {"type": "string", "minLength": 1, "maxLength": 4000}
@@ -28,4 +30,5 @@ scalars! {
     SkillGlob {"type": "string", "pattern": r"^[a-z0-9*]+([.-][a-z0-9*]+)*$", "maxLength": 64}
     SkillId {"type": "string", "pattern": "^[a-z0-9]+([.-][a-z0-9]+)*$", "maxLength": 64}
     Timestamp {"type": "string", "minLength": 5, "description": "RFC 3339, or a date", "examples": ["2027-01-31T09:30:00.000Z"]}
+    Tool {"type": "string", "pattern": "^(@(run|shell|read|write|fetch)|[A-Za-z0-9_./:-]+)$", "maxLength": 128}
 }

@@ -6,6 +6,7 @@ mod audit;
 mod issue;
 mod keys;
 mod ledger;
+mod operate;
 mod reconcile;
 mod registry;
 mod release;

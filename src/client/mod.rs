@@ -1,5 +1,6 @@
 //! A typed client of the broker's API.
 
+mod operations;
 mod transport;
 
 pub use transport::{Client, Download};

@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Accessor, CredentialId, FindingId, Label, Reason, Revocation, RevocationId, RevocationState,
-    RunId,
+    Accessor, CredentialId, FileHashes, FindingId, Label, OperationId, OperationOutcome, Reason,
+    Revocation, RevocationId, RevocationState, RunId,
 };
 use crate::manifest::{Digest, Manifest, ManifestHash, Signer, SkillId, VaultPath};
-use crate::policy::{Approval, ApprovalName, ApprovalState, Caller, Grant, KeyName, Prefix};
+use crate::policy::{
+    Approval, ApprovalName, ApprovalState, Caller, Grant, KeyName, Object, Prefix, Tool,
+};
 use crate::time::Timestamp;
 
 /// One leaf of the log.
@@ -215,6 +217,48 @@ pub enum Event {
     },
     RunEnded(RunOutcome),
 
+    OperationProposed {
+        operation_id: OperationId,
+        decision: String,
+        rule: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        fingerprint: Digest,
+        tool: Tool,
+        argument_names: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        command: Option<String>,
+        project_root: String,
+        state: Object,
+        expires_at: Timestamp,
+    },
+    OperationApproved {
+        operation_id: OperationId,
+        fingerprint: Digest,
+    },
+    OperationRejected {
+        operation_id: OperationId,
+        reason: Reason,
+    },
+    /// An attempt to approve, consume or verify it failed.
+    OperationRefused {
+        operation_id: OperationId,
+        code: String,
+        detail: String,
+    },
+    OperationConsumed {
+        operation_id: OperationId,
+        fingerprint: Digest,
+    },
+    OperationFinished {
+        operation_id: OperationId,
+        outcome: OperationOutcome,
+    },
+    OperationVerified {
+        operation_id: OperationId,
+        artifacts: FileHashes,
+    },
+
     RevocationLocked(Revocation),
     /// The receipt changed: `receipt_sha256` is of its RFC 8785 form.
     RevocationAdvanced {
@@ -395,6 +439,7 @@ pub enum BlockKind {
     Vault,
     Program,
     File,
+    Tool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

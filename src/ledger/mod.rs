@@ -5,6 +5,7 @@ mod checkpoint;
 mod event;
 mod ids;
 mod line;
+mod operation;
 mod receipt;
 mod tree;
 mod verify;
@@ -16,6 +17,7 @@ pub use event::{
 };
 pub use ids::{Accessor, CredentialId, FindingId, Label, Reason, RevocationId, RunId};
 pub use line::{closing_line, entry_line};
+pub use operation::{FileHashes, OperationId, OperationOutcome};
 pub use receipt::{
     Evidence, Item, ItemKind, Origin, Proof, Receipt, Revocation, RevocationState, Target,
 };

@@ -13,6 +13,7 @@ mod host;
 mod instructions;
 mod model;
 mod names;
+mod operations;
 mod package;
 mod permission;
 mod reader;
@@ -36,6 +37,9 @@ pub use host::{Endpoint, HostName, HostPattern};
 pub(crate) use instructions::{Entry, Instructions};
 pub use model::{Files, HostRule, Manifest, Network, RiskTier};
 pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
+pub use operations::{
+    Binding, Effect, OperatingRole, OperationRule, OperationRules, Pattern, TargetRule, ToolGlob,
+};
 pub(crate) use package::MANIFEST_NAMES;
 pub use package::{Snapshot, SnapshotFile};
 pub use permission::{Allowance, Quoted};

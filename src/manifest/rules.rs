@@ -47,6 +47,7 @@ pub struct Rules {
     #[serde(deserialize_with = "over_standard_resources")]
     pub protected_resources: BTreeMap<ProtectedId, FilePath>,
     pub signatures: Signers,
+    pub operations: super::OperationRules,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +84,7 @@ impl Default for Rules {
             vault: Fence::default(),
             protected_resources: ProtectedId::standard().collect(),
             signatures: Signers::default(),
+            operations: Default::default(),
         }
     }
 }
@@ -137,7 +139,7 @@ impl Rules {
         let relative = bans.chain(roots.filter(|path| !matches!(path, FilePath::Absolute(_))));
         let unknown = self.paths.banned.iter();
         let unknown = unknown.filter(|path| matches!(self.locate(path), FilePath::Protected(_)));
-        raised.chain(
+        raised.chain(self.operations.contradictions()).chain(
             relative.chain(unknown).map(|path| {
                 format!("`{path}` names no place on the host here; give an absolute path")
             }),
@@ -183,7 +185,7 @@ impl Rules {
     }
 }
 
-fn lifetime<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+pub(super) fn lifetime<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let lifetime: Duration = humantime_serde::deserialize(from)?;
     if lifetime.as_secs() == 0 {
         return Err(de::Error::custom(

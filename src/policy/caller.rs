@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use crate::manifest::SkillId;
-use crate::text::{Invalid, parsed_string};
+use crate::text::{Invalid, glob_matches, parsed_string};
 
 #[derive(
     Clone,
@@ -47,8 +47,14 @@ pub enum Action {
     Supervise,
     #[strum(to_string = "submit versions")]
     Submit,
-    #[strum(to_string = "approve versions")]
+    #[strum(to_string = "approve versions or operations")]
     Review,
+    #[strum(to_string = "propose or carry out operations")]
+    Operate,
+    #[strum(to_string = "verify operations")]
+    Verify,
+    #[strum(to_string = "read operations")]
+    ReadOperations,
     #[strum(to_string = "revoke")]
     Revoke,
     #[strum(to_string = "acknowledge findings")]
@@ -70,14 +76,17 @@ pub enum Action {
 impl Role {
     pub fn allows(self, action: Action) -> bool {
         use Action::*;
-        let reading = matches!(action, ReadRegistry | ReadCredentials | ReadEverything);
+        let reading =
+            matches!(action, ReadRegistry | ReadCredentials | ReadOperations | ReadEverything);
         match self {
-            Self::Provisioner => matches!(action, Take | ReadCredentials),
-            Self::Supervisor => matches!(action, Take | ReadCredentials | Supervise),
+            Self::Provisioner => {
+                matches!(action, Take | ReadCredentials | Operate | ReadOperations)
+            }
+            Self::Supervisor => Self::Provisioner.allows(action) || action == Supervise,
             Self::Submitter => action == Submit,
-            Self::Reviewer => matches!(action, Review | ReadRegistry),
+            Self::Reviewer => matches!(action, Review | Verify | ReadOperations | ReadRegistry),
             Self::Responder => reading || matches!(action, Revoke | Acknowledge),
-            Self::Auditor => reading || action == Reconcile,
+            Self::Auditor => reading || matches!(action, Reconcile | Verify),
             Self::Ingester => action == Ingest,
             Self::Admin => true,
         }
@@ -143,16 +152,7 @@ parsed_string! {
 
 impl SkillGlob {
     fn matches(&self, skill_id: &SkillId) -> bool {
-        let Some((start, rest)) = self.0.split_once('*') else {
-            return self.0 == skill_id.as_str();
-        };
-        let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let inner = skill_id.as_str().strip_prefix(start).and_then(|id| id.strip_suffix(end));
-        inner
-            .and_then(|inner| {
-                middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
-            })
-            .is_some()
+        glob_matches(&self.0, skill_id.as_str())
     }
 }
 

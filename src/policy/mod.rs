@@ -7,6 +7,7 @@ mod egress;
 mod grant;
 mod issuance;
 mod names;
+mod operation;
 mod refusal;
 mod relay;
 mod review;
@@ -18,6 +19,10 @@ pub use egress::{Route, judge_name};
 pub use grant::{Grant, PolicyDocument, RoleSettings};
 pub use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
 pub use names::{ApprovalName, Prefix};
+pub use operation::{
+    Access, Call, Denial, Follow, MAX_REDIRECTS, Mandate, Object, Ruling, Tool, may_cover,
+    undeclared, without_dots,
+};
 pub use refusal::Refusal;
 pub use relay::RelayedCall;
 pub use review::{Rejection, Review, Signed, Verdict};

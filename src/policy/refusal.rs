@@ -53,6 +53,14 @@ pub enum Refusal {
     SignerChanged,
     #[error("{0}")]
     ScopeExceeded(String),
+    #[error("key `{0}` proposed this operation, so another must approve and verify it")]
+    OwnOperation(KeyName),
+    #[error("another key proposed this operation")]
+    NotProposer,
+    #[error("{0}")]
+    OperationDenied(String),
+    #[error("{0}")]
+    OperationExpired(String),
     #[error(
         "`{submitter}` submitted this version, and another reviewer must approve it: {reasons}"
     )]

@@ -6,7 +6,6 @@ mod credentials;
 mod egress;
 mod journal;
 mod options;
-mod redact;
 mod relay;
 pub mod sandbox;
 mod secrets;
@@ -17,6 +16,7 @@ mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::redact;
 pub use options::Options;
 pub use supervisor::{Job, StartError, supervise};
 

@@ -3,6 +3,7 @@
 mod extract;
 mod guard;
 mod openapi;
+mod operations;
 mod reply;
 mod routes;
 mod table;

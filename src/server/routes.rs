@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::extract::{Body, IdempotencyKey, Path, Query, Raw};
+use super::operations::*;
 use super::reply::{self, Cut, JsonLines, NoContent};
 use super::table::Table;
 use crate::api::*;
@@ -17,11 +18,11 @@ use crate::ledger::{CredentialId, FindingId, RevocationId, RunId};
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{Action, ApprovalName, Caller, KeyName};
 
-type App = State<Arc<Broker>>;
-type Who = Extension<Caller>;
-type Reply<T> = Result<Json<T>, Problem>;
+pub(super) type App = State<Arc<Broker>>;
+pub(super) type Who = Extension<Caller>;
+pub(super) type Reply<T> = Result<Json<T>, Problem>;
 type Created<T> = Result<reply::Created<T>, Problem>;
-type Done = Result<NoContent, Problem>;
+pub(super) type Done = Result<NoContent, Problem>;
 
 pub fn all(broker: Arc<Broker>) -> Router {
     use Action::*;
@@ -50,6 +51,16 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add(POST, "runs/{id}/watch", Supervise, watch_run, "Wait for an order to stop")
         .add(POST, "runs/{id}/credentials", Supervise, refresh_run, "Issue anew for a run")
         .add(POST, "runs/{id}/reports", Supervise, report_run, "Report a run's events")
+        .add(GET, "skills/{id}/mandate", Operate, mandate, "Show what a tool gate decides by")
+        .add(POST, "skills/{id}/blocks", Operate, record_block, "Record a call that a gate denied")
+        .add(POST, "operations", Operate, propose_operation, "Decide on an operation")
+        .add(GET, "operations", ReadOperations, operations, "List operations")
+        .add(GET, "operations/{id}", ReadOperations, operation, "Show an operation")
+        .add(POST, "operations/{id}/approve", Review, approve_operation, "Approve an operation")
+        .add(POST, "operations/{id}/reject", Review, reject_operation, "Reject an operation")
+        .add(POST, "operations/{id}/consume", Operate, consume_operation, "Use it, once")
+        .add(POST, "operations/{id}/outcome", Operate, finish_operation, "Report its outcome")
+        .add(POST, "operations/{id}/verify", Verify, verify_operation, "Confirm its artifacts")
         .add(POST, "skills/{id}/revoke", Revoke, revoke_skill, "Revoke a skill")
         .add(POST, "revocations", Revoke, revoke, "Revoke any target")
         .add(POST, "revocations/preview", Revoke, preview, "Show what a revocation would stop")

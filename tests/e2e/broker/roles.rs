@@ -8,7 +8,7 @@ const ROLES: [&str; 7] =
     ["provisioner", "supervisor", "submitter", "reviewer", "responder", "auditor", "ingester"];
 
 /// Each call, and the roles beside `admin` that may make it. `X` stands for any ID.
-const CALLS: [(&str, &str); 30] = [
+const CALLS: [(&str, &str); 40] = [
     ("GET keys", ""),
     ("POST keys", ""),
     ("DELETE keys/X", ""),
@@ -26,6 +26,16 @@ const CALLS: [(&str, &str); 30] = [
     ("POST runs/X/watch", "supervisor"),
     ("POST runs/X/credentials", "supervisor"),
     ("POST runs/X/reports", "supervisor"),
+    ("GET skills/X/mandate", "provisioner supervisor"),
+    ("POST skills/X/blocks", "provisioner supervisor"),
+    ("POST operations", "provisioner supervisor"),
+    ("GET operations", "provisioner supervisor reviewer responder auditor"),
+    ("GET operations/X", "provisioner supervisor reviewer responder auditor"),
+    ("POST operations/X/approve", "reviewer"),
+    ("POST operations/X/reject", "reviewer"),
+    ("POST operations/X/consume", "provisioner supervisor"),
+    ("POST operations/X/outcome", "provisioner supervisor"),
+    ("POST operations/X/verify", "reviewer auditor"),
     ("POST skills/X/revoke", "responder"),
     ("POST revocations", "responder"),
     ("POST revocations/preview", "responder"),

@@ -1,17 +1,19 @@
-//! Keeps secrets out of the text that a run puts in the ledger, which can never be edited.
+//! Keeps secrets out of the text that goes into the ledger, which can never be edited.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
+use serde_json::{Map, Value};
 
 use crate::secret::Secret;
 
 const REDACTED: &str = "[redacted]";
 /// Shorter values, such as `true`, turn up in innocent text.
 const SHORTEST_VALUE: usize = 6;
+const MAX_LINE_CHARS: usize = 4000;
 /// How the name of a variable, an option or a header ends when its value is a secret.
 const SECRET_NAMES: &str = "token|secret|pass|password|passwd|passphrase|key|credential|credentials|auth|authorization|cookie";
 
@@ -32,6 +34,12 @@ static PLACES: LazyLock<Regex> = LazyLock::new(|| {
         &format!(r"((?:Bearer|Basic|(?:^| )--?[a-z-]*{name}) +){value}"),
         &format!(r#"({name}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
     ])
+});
+
+/// A quoted value in such a place, which only a command that is one line of text has.
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+    let (name, value) = (format!("(?i:{SECRET_NAMES}| -u| --user)"), r#"(?u:'[^']*'|"[^"]*")"#);
+    any_of(&[&format!("({name}(?:=| +)){value}")])
 });
 
 #[expect(clippy::expect_used, reason = "the patterns are constant, and the tests compile them")]
@@ -90,9 +98,56 @@ impl Redactor {
             if is_login || is_secret_option && !argument.starts_with("--") {
                 return REDACTED.to_owned();
             }
-            PLACES.replace_all(&self.text(&argument), format!("$1$3$4$5{REDACTED}$2")).into_owned()
+            self.places(&argument, |_| true)
         };
         before.zip(arguments).map(redact).collect()
+    }
+
+    /// The same for a command that is one line of text, and cut short for the ledger.
+    pub fn line(&self, line: &str) -> String {
+        self.places(line, |_| true).chars().take(MAX_LINE_CHARS).collect()
+    }
+
+    /// What a reviewer may see of a tool's arguments. Text that a shell would act on stays,
+    /// wherever it stands, or a command could be slipped past the reviewer as a password.
+    pub fn for_review(&self, fields: &Map<String, Value>) -> Map<String, Value> {
+        let field = |(name, value): (&String, _)| (self.text(name), self.field(name, value));
+        fields.iter().map(field).collect()
+    }
+
+    fn field(&self, name: &str, value: &Value) -> Value {
+        let folded = name.to_ascii_lowercase();
+        // Most keys, such as an `issue_key`, are what a reviewer most needs to see.
+        let is_secret = match folded.strip_suffix("key") {
+            Some(kind) => ["api", "secret", "private", "access"].iter().any(|it| kind.contains(it)),
+            None => names_secret(&folded),
+        };
+        match value {
+            Value::String(_) | Value::Number(_) if is_secret => REDACTED.into(),
+            Value::String(text) => {
+                self.places(text, |found| !found.contains(|c| "$`|;&<>\n".contains(c))).into()
+            }
+            Value::Array(items) => items.iter().map(|item| self.field(name, item)).collect(),
+            Value::Object(fields) => self.for_review(fields).into(),
+            other => other.clone(),
+        }
+    }
+
+    fn places(&self, text: &str, may_hide: impl Fn(&str) -> bool) -> String {
+        let hide = |found: &Captures| {
+            let mut kept = String::new();
+            match may_hide(&found[0]) {
+                true => found.expand(&format!("$1$3$4$5{REDACTED}$2"), &mut kept),
+                false => kept.push_str(&found[0]),
+            }
+            kept
+        };
+        PLACES.replace_all(&QUOTED.replace_all(&self.text(text), hide), hide).into_owned()
+    }
+
+    /// The known values that `text` holds.
+    pub fn found_in(&self, text: &str) -> Vec<Secret> {
+        self.values.iter().filter(|value| text.contains(value.expose())).cloned().collect()
     }
 }
 

@@ -1,0 +1,95 @@
+//! Operations. Transactions take turns, also across replicas, so one that reads an operation and
+//! writes it back is the only one to see it in that status.
+
+use super::sql::{Conditions, Json, named_row, params};
+use super::{Db, Result, Tx};
+use crate::api::{Decision, Operation, OperationFilter, OperationStatus};
+use crate::ledger::OperationId;
+use crate::manifest::Digest;
+use crate::policy::{ApprovalName, KeyName};
+use crate::time::Timestamp;
+
+const PENDING: &str = "status = 'pending' AND expires_at >";
+
+pub struct StoredOperation {
+    pub content: Digest,
+    pub call: Digest,
+    pub approval: Option<ApprovalName>,
+    pub operation: Operation,
+}
+
+named_row!(StoredOperation { content, call, approval } json { operation });
+
+impl StoredOperation {
+    fn aged(mut self) -> Self {
+        let Operation { decision, expires_at, .. } = self.operation;
+        if decision != Decision::Denied && expires_at <= Timestamp::now() {
+            self.operation.move_to(OperationStatus::Expired);
+        }
+        self
+    }
+}
+
+impl Db {
+    pub async fn operation(&mut self, id: &OperationId) -> Result<Option<StoredOperation>> {
+        let sql = "SELECT * FROM operations WHERE operation_id = $1";
+        Ok(self.first(sql, params![id.as_str()]).await?.map(StoredOperation::aged))
+    }
+
+    /// One that a reviewer has before them or has answered. An approved one comes first.
+    pub async fn open_operation(
+        &mut self,
+        content: &Digest,
+        approval: Option<&ApprovalName>,
+    ) -> Result<Option<StoredOperation>> {
+        let sql =
+            "SELECT * FROM operations WHERE content = $1 AND approval = $2 AND expires_at > $3
+                   AND status IN ('approved', 'pending', 'rejected') ORDER BY status LIMIT 1";
+        self.first(sql, params![content, approval, Timestamp::now()]).await
+    }
+
+    pub async fn pending_operations_of(&mut self, caller: &KeyName) -> Result<u64> {
+        let sql = format!("SELECT COUNT(*) FROM operations WHERE {PENDING} $1 AND caller = $2");
+        self.count(&sql, params![Timestamp::now(), caller]).await
+    }
+
+    pub async fn operations(
+        &mut self,
+        filter: &OperationFilter,
+        caller: Option<&KeyName>,
+        limit: u32,
+    ) -> Result<Vec<Operation>> {
+        let only = Conditions::given(params![limit])
+            .and(PENDING, (!filter.all).then(Timestamp::now))
+            .and("skill_id =", filter.skill_id.as_ref())
+            .and("caller =", caller);
+        let sql = format!(
+            "SELECT * FROM operations WHERE {} ORDER BY proposed_at DESC LIMIT $1",
+            only.sql()
+        );
+        let stored: Vec<StoredOperation> = self.all(&sql, only.params).await?;
+        Ok(stored.into_iter().map(|stored| stored.aged().operation).collect())
+    }
+}
+
+impl Tx {
+    pub async fn save_operation(&mut self, stored: &StoredOperation) -> Result<()> {
+        let StoredOperation { content, call, approval, operation: it } = stored;
+        let sql = "INSERT INTO operations VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+                   ON CONFLICT (operation_id) DO UPDATE SET status = $7, operation = $10";
+        let (id, status) = (it.operation_id.as_str(), it.status.to_string());
+        let values = params![
+            id,
+            it.skill_id,
+            it.caller,
+            content,
+            call,
+            approval,
+            status,
+            it.proposed_at,
+            it.expires_at,
+            Json(it)
+        ];
+        self.write(sql, values).await.map(drop)
+    }
+}
