@@ -91,7 +91,8 @@ pub async fn show(id: SkillId, output: Output) -> Result<ExitCode, Failure> {
                 );
             }
             version.review_reasons.iter().for_each(|reason| page.field("needs review", reason));
-            page.field("manifest", serde_json::json!(version.manifest));
+            let hash = &version.manifest_hash;
+            page.field("what it may do", format_args!("skillkey review {id} {hash}"));
         }
     })?;
     Ok(ExitCode::SUCCESS)

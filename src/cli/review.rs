@@ -1,7 +1,11 @@
 //! `skillkey review` and `reject`, and the page that `approve` shows first.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use super::check::{refuse_with, show};
 use super::output::Page;
@@ -9,7 +13,7 @@ use super::{Failure, Output};
 use crate::api::{RejectionRequest, Version, VersionReview};
 use crate::client::Client;
 use crate::ledger::Reason;
-use crate::manifest::{Diagnostic, FileChange, Location, ManifestHash, Quoted, SkillId};
+use crate::manifest::{Diagnostic, FileChange, Location, ManifestHash, Quoted, SkillId, pattern};
 
 /// More would push what matters off the screen. `--json` lists all.
 const MAX_FILES_SHOWN: usize = 40;
@@ -111,7 +115,9 @@ impl Sheet {
         section(page, "Vault policies:", &self.review.policies);
 
         let (shown, more) = changed_files.split_at(changed_files.len().min(MAX_FILES_SHOWN));
-        let files = shown.iter().map(|FileChange { path, change }| format!("{change:<8} {path}"));
+        let files = shown
+            .iter()
+            .map(|FileChange { path, change }| format!("{:<8} {path}", change.to_string()));
         let more =
             (!more.is_empty()).then(|| format!("and {} more, which --json lists", more.len()));
         match compared_with {
@@ -170,11 +176,21 @@ pub fn describe_rejection(page: &mut Page, version: &Version) {
 }
 
 /// Nothing, if there are no `lines`. They are indented, so none can pass for a title.
-fn section(page: &mut Page, title: &str, lines: impl IntoIterator<Item = impl std::fmt::Display>) {
+fn section(page: &mut Page, title: &str, lines: impl IntoIterator<Item = impl Display>) {
     let mut lines = lines.into_iter().peekable();
     if lines.peek().is_some() {
         page.line("");
         page.line(title);
     }
-    lines.for_each(|line| page.line(format_args!("  {line}")));
+    lines.for_each(|line| page.line(format_args!("  {}", without_padding(&line.to_string()))));
+}
+
+/// Blanks could push a skill's words to the start of a wrapped line, and heaps of combining marks
+/// could draw over their neighbours.
+fn without_padding(line: &str) -> String {
+    static BLANKS: LazyLock<Regex> = pattern!(" {5,}");
+    let line = BLANKS.replace_all(line, |run: &Captures| format!("<{} spaces>", run[0].len()));
+    line.chars()
+        .map(|c| if c.is_ascii() { c.into() } else { c.escape_debug().to_string() })
+        .collect()
 }

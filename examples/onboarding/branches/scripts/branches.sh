@@ -2,4 +2,4 @@
 set -euo pipefail
 
 git -c "http.extraHeader=Authorization: Bearer ${FORGE_TOKEN:?}" \
-    ls-remote --heads https://git.forge.example/acme/handbook.git
+    ls-remote --heads https://code.forge.example/git/handbook
