@@ -5,9 +5,11 @@ CREATE INDEX ledger_by_skill ON ledger (skill_id, seq) WHERE skill_id IS NOT NUL
 CREATE INDEX ledger_by_credential ON ledger (credential_id, seq) WHERE credential_id IS NOT NULL;
 
 CREATE TABLE api_keys (
-    name   TEXT PRIMARY KEY,
-    digest TEXT NOT NULL UNIQUE,
-    caller TEXT NOT NULL
+    name       TEXT PRIMARY KEY,
+    digest     TEXT NOT NULL UNIQUE,
+    caller     TEXT NOT NULL,
+    old_digest TEXT UNIQUE, -- from before its last rotation
+    old_until  BIGINT
 );
 
 CREATE TABLE versions (

@@ -1,22 +1,27 @@
 //! `skillkey.toml`, which `docs/configuration.md` describes.
 
+mod vault;
+
+use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
 use serde::Deserialize;
 use url::Url;
 
-use crate::api::VaultEndpoint;
-use crate::broker::{FollowedLog, Settings, Timing};
+use crate::broker::{FollowedLog, Limits, Settings, Timing};
 use crate::ledger::{Label, SigningKey};
 use crate::manifest::Rules;
+use crate::oidc::IssuerSettings;
 use crate::policy::Prefix;
-use crate::secret::Secret;
+use crate::secret::{Secret, read_private, read_secret};
+use crate::server::TlsFiles;
 use crate::store::Location;
+use crate::telemetry::LogSettings;
 use crate::text::Invalid;
-use crate::vault::{AppRole, Login, Vault};
+use crate::vault::Login;
+use vault::VaultSection;
 
 pub const DEFAULT_LISTEN: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8710);
@@ -29,6 +34,11 @@ pub struct Config {
     /// Lets the broker speak plain HTTP off loopback.
     #[serde(default)]
     pub proxy_ends_tls: bool,
+    /// Where clients reach the broker, if not where it listens.
+    pub public_url: Option<Url>,
+    #[serde(default = "default_client_timeout", with = "humantime_serde")]
+    pub client_timeout: Duration,
+    pub tls: Option<TlsFiles>,
     #[serde(default)]
     pub prefix: Prefix,
     database: Secret,
@@ -40,6 +50,12 @@ pub struct Config {
     audit: AuditSection,
     #[serde(default)]
     timing: Timing,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    pub log: LogSettings,
+    #[serde(default)]
+    pub oidc: Vec<IssuerSettings>,
     /// Relative paths start from its folder.
     #[serde(skip)]
     file: PathBuf,
@@ -49,12 +65,8 @@ fn default_listen() -> SocketAddr {
     DEFAULT_LISTEN
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct VaultSection {
-    address: Url,
-    ca_file: Option<PathBuf>,
-    secret_id_file: PathBuf,
+fn default_client_timeout() -> Duration {
+    Duration::from_secs(30)
 }
 
 #[derive(Default, Deserialize)]
@@ -70,8 +82,13 @@ impl Config {
     }
 
     pub fn parse(file: &Path, text: &Secret) -> Result<Self, Invalid> {
-        let config: Self = parse_toml(file, text)?;
-        let file = std::path::absolute(file).map_err(|error| Invalid(error.to_string()))?;
+        let mut config: Self = parse_toml(file, text)?;
+        config.file = std::path::absolute(file).map_err(|error| Invalid(error.to_string()))?;
+        config.settle().map_err(|why| Invalid(format!("{}: {why}", config.file.display())))?;
+        config.vault_login().map(|_| config)
+    }
+
+    fn settle(&mut self) -> Result<(), Invalid> {
         let Timing {
             patrol_every,
             reconcile_every,
@@ -79,23 +96,45 @@ impl Config {
             unfinished_after,
             run_grace,
             max_run,
-        } = config.timing;
+        } = self.timing;
         let times =
             [patrol_every, reconcile_every, audit_lag, unfinished_after, run_grace, max_run];
-        if !times
-            .iter()
-            .all(|time| (Duration::from_secs(1)..=Duration::from_hours(366 * 24)).contains(time))
-        {
-            return Err(Invalid(format!(
-                "{}: each time under [timing] must be from 1s to a year",
-                file.display()
-            )));
+        let sensible = Duration::from_secs(1)..=Duration::from_hours(366 * 24);
+        if !times.iter().chain([&self.client_timeout]).all(|time| sensible.contains(time)) {
+            return Err(Invalid(
+                "`client_timeout` and each time under [timing] must be from 1s to a year".into(),
+            ));
         }
-        Ok(Self { file, ..config })
+        self.tls = self.tls.as_ref().map(|tls| TlsFiles {
+            cert_file: self.locate(&tls.cert_file),
+            key_file: self.locate(&tls.key_file),
+        });
+        for mut issuer in std::mem::take(&mut self.oidc) {
+            let settled = issuer.settle(&self.locate(""), &self.oidc);
+            settled.map_err(|why| Invalid(format!("[[oidc]] `{}`: {why}", issuer.name)))?;
+            self.oidc.push(issuer);
+        }
+        Ok(())
     }
 
     fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         self.file.parent().unwrap_or(&self.file).join(path)
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// What to give clients as `SKILLKEY_ADDR`.
+    pub fn address(&self) -> String {
+        let mut reachable = self.listen;
+        if reachable.ip().is_unspecified() {
+            reachable.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        match &self.public_url {
+            Some(url) => url.as_str().trim_end_matches('/').into(),
+            None => format!("{}://{reachable}", self.scheme()),
+        }
     }
 
     pub fn database(&self) -> Result<Location, Invalid> {
@@ -116,40 +155,26 @@ impl Config {
 
     pub fn signing_key(&self) -> Result<SigningKey, Invalid> {
         let file = self.signing_key_file();
-        SigningKey::parse(&read_secret(&file)?)
+        SigningKey::parse(&read_private(&file)?)
             .map_err(|why| Invalid(format!("{}: {why}", file.display())))
-    }
-
-    pub fn secret_id_file(&self) -> PathBuf {
-        self.locate(&self.vault.secret_id_file)
     }
 
     pub fn audit_file(&self) -> Option<PathBuf> {
         self.audit.file.as_ref().map(|file| self.locate(file))
     }
 
-    /// With the broker's own narrow access.
-    pub fn vault(&self) -> Result<Vault, Invalid> {
-        let ca =
-            self.vault.ca_file.as_ref().map(|file| read_secret(&self.locate(file))).transpose()?;
-        let endpoint = VaultEndpoint {
-            address: self.vault.address.clone(),
-            ca_pem: ca.map(|ca| ca.expose().into()),
-        };
-        Vault::new(
-            endpoint,
-            Login::AppRole(AppRole::new(&self.prefix, read_secret(&self.secret_id_file())?)),
-        )
-    }
-
     pub fn settings(&self) -> Result<Settings, Invalid> {
         let node = self.audit.node.clone().map_or_else(host_name, Ok)?;
-        let mut private_paths = vec![
-            self.file.clone(),
-            self.locate("env"),
-            self.signing_key_file(),
-            self.secret_id_file(),
-        ];
+        let mut private_paths =
+            vec![self.file.clone(), self.locate("env"), self.signing_key_file()];
+        private_paths.extend(match self.vault_login()? {
+            Login::Token(_) => None,
+            Login::TokenFile(file)
+            | Login::AppRole { secret_id_file: file, .. }
+            | Login::Kubernetes { jwt_file: file, .. } => Some(file),
+        });
+        private_paths.extend(self.tls.as_ref().map(|tls| tls.key_file.clone()));
+        private_paths.extend(self.oidc.iter().filter_map(|issuer| issuer.token_file.clone()));
         if let Location::Sqlite(file) = self.database()? {
             private_paths.extend(
                 ["", "-wal", "-shm"]
@@ -165,6 +190,11 @@ impl Config {
             rules: rules.map_err(|errors| Invalid(errors.to_string()))?.unwrap_or_default(),
             rules_file,
             timing: self.timing,
+            limits: self.limits,
+            issuers: self.oidc.clone(),
+            is_https: self.tls.is_some()
+                || self.proxy_ends_tls
+                || self.address().starts_with("https:"),
             followed_log: self.audit_file().map(|file| FollowedLog { file, node }),
             allow_self_review: false,
             private_paths,
@@ -182,12 +212,6 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(
             error.span().and_then(|span| text.expose().get(..span.start)).unwrap_or_default();
         Invalid(format!("{}:{}: {}", file.display(), before.split('\n').count(), error.message()))
     })
-}
-
-pub fn read_secret(file: &Path) -> Result<Secret, Invalid> {
-    let text = fs::read_to_string(file).map(Secret::from);
-    let text = text.map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
-    Ok(text.expose().trim_start_matches('\u{feff}').trim_end().to_owned().into())
 }
 
 pub fn host_name() -> Result<Label, Invalid> {

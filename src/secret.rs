@@ -1,10 +1,14 @@
 //! The one type that holds a token, a key or a secret value.
 
-use std::fmt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fmt, fs};
 
 use rand_core::{OsRng, RngCore};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serializer};
+
+use crate::text::Invalid;
 
 /// Wiped on drop, redacted in `Debug`, and without `Display` or `Serialize`, so that every place
 /// where it leaves the process says [`Secret::expose`] or [`Secret::send`].
@@ -42,6 +46,21 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(Self::from)
     }
+}
+
+pub fn read_secret(file: &Path) -> Result<Secret, Invalid> {
+    let text = fs::read_to_string(file).map(Secret::from);
+    let text = text.map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
+    Ok(text.expose().trim_start_matches('\u{feff}').trim_end().to_owned().into())
+}
+
+/// For a long-lived secret, which every user of the machine must not be able to read.
+pub fn read_private(file: &Path) -> Result<Secret, Invalid> {
+    if fs::metadata(file).is_ok_and(|it| it.permissions().mode() & 0o007 != 0) {
+        let file = file.display();
+        return Err(Invalid(format!("{file} is open to every user: run `chmod o= {file}`")));
+    }
+    read_secret(file)
 }
 
 /// `N` bytes from the operating system's generator, as lower-case hex.

@@ -28,6 +28,8 @@ pub enum Code {
     InvalidManifest,
     InvalidSignature,
     Overloaded,
+    RateLimited,
+    TooManyCredentials,
     Internal,
     VaultUnreachable,
     VaultTimeout,
@@ -37,6 +39,8 @@ pub enum Code {
     /// Vault answered with an error, or with something other than what was asked.
     VaultFailed,
     DatabaseUnavailable,
+    /// The keys with which to check a JWT cannot be fetched.
+    IssuerUnavailable,
     /// Made by the client; the broker never sends it.
     BrokerUnreachable,
 }
@@ -56,7 +60,7 @@ impl Code {
             | Self::RunEnded => 409,
             Self::BodyTooLarge => 413,
             Self::InvalidRequest | Self::InvalidManifest | Self::InvalidSignature => 422,
-            Self::Overloaded => 429,
+            Self::Overloaded | Self::RateLimited | Self::TooManyCredentials => 429,
             Self::Internal => 500,
             Self::VaultUnreachable
             | Self::VaultTimeout
@@ -64,6 +68,7 @@ impl Code {
             | Self::VaultDenied
             | Self::VaultFailed
             | Self::DatabaseUnavailable
+            | Self::IssuerUnavailable
             | Self::BrokerUnreachable => 503,
         }
     }
@@ -82,6 +87,8 @@ pub struct Problem {
     /// Text, so that a client still reads the codes of a newer broker.
     pub code: String,
     pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
 }
 
 impl Problem {
@@ -92,7 +99,12 @@ impl Problem {
             status,
             code: code.into(),
             detail: detail.to_string(),
+            retry_after_seconds: None,
         }
+    }
+
+    pub fn retry_after(self, wait: std::time::Duration) -> Self {
+        Self { retry_after_seconds: Some(wait.as_secs() + 1), ..self }
     }
 
     pub fn is(&self, code: Code) -> bool {

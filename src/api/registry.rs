@@ -152,6 +152,15 @@ pub struct NewKey {
     pub token: Secret,
 }
 
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rotation {
+    /// How long the old token goes on working.
+    pub overlap_seconds: u32,
+    /// If absent, the key's expiry stays as it is.
+    pub expires_at: Option<Timestamp>,
+}
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct KeyList {
     pub keys: Vec<Caller>,

@@ -56,6 +56,16 @@ pub struct VaultEndpoint {
     pub address: Url,
     /// PEM certificates to trust in place of the system's.
     pub ca_pem: Option<String>,
+    pub namespace: Option<String>,
+    /// The operator has stated that plain HTTP to it is safe.
+    #[serde(default)]
+    pub proxy_ends_tls: bool,
+}
+
+impl VaultEndpoint {
+    pub fn at(address: Url) -> Self {
+        Self { address, ca_pem: None, namespace: None, proxy_ends_tls: false }
+    }
 }
 
 /// The answer to a watch, which also tells the broker that the supervisor is alive.

@@ -31,7 +31,7 @@ impl Broker {
         request: CredentialRequest,
         idempotency_key: Option<Label>,
     ) -> Result<IssuedCredential> {
-        let _slot = self.admit_issuance().await?;
+        let _slot = self.admit_issuance(caller).await?;
         let CredentialRequest { skill_id, manifest_hash, instance_id, ttl_seconds, uses, .. } =
             request;
         let asked =
@@ -52,6 +52,7 @@ impl Broker {
         };
         let credential =
             Credential { instance_id, idempotency_key, ..pending(caller, &approval, &terms) };
+        self.limiter.require_room(&mut tx, &[&credential]).await?;
         let replaced = replace_earlier_attempts(&mut tx, &credential).await?;
         intend(&mut tx, &credential, &terms).await?;
         tx.commit().await?;
@@ -62,10 +63,8 @@ impl Broker {
         self.mint(&approval, &terms, &credential).await
     }
 
-    pub(super) async fn admit_issuance(&self) -> Result<SemaphorePermit<'_>> {
-        let slot = self.issuing.try_acquire();
-        let slot = slot
-            .map_err(|_| Code::Overloaded.because("too many issuances are under way; try again"))?;
+    pub(super) async fn admit_issuance(&self, caller: &Caller) -> Result<SemaphorePermit<'_>> {
+        let slot = self.limiter.turn(caller).await?;
         self.catch_up().await.map(|()| slot)
     }
 

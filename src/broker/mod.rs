@@ -3,9 +3,11 @@
 
 mod admit;
 mod audit;
+mod health;
 mod issue;
 mod keys;
 mod ledger;
+mod limits;
 mod operate;
 mod reconcile;
 mod registry;
@@ -20,14 +22,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, Notify, Semaphore, watch};
+use tokio::sync::{Mutex, Notify, watch};
 
 use crate::api::{Code, Problem};
 use crate::ledger::{Accessor, Label, RevocationId, RunId, SigningKey};
 use crate::manifest::Rules;
+use crate::oidc::{IssuerSettings, Issuers};
 use crate::policy::Prefix;
 use crate::store::Store;
 use crate::vault::Vault;
@@ -35,13 +38,11 @@ use crate::vault::Vault;
 pub use audit::MAX_LINE_BYTES;
 pub use keys::ensure_admin;
 pub use ledger::open_ledger;
+pub use limits::Limits;
 pub use reconcile::Replay;
 pub use revoke::revoke_directly;
 
 type Result<T> = std::result::Result<T, Problem>;
-
-/// Issuances in flight, past which callers are told to come back.
-const MAX_ISSUING: usize = 1024;
 
 pub struct Settings {
     pub prefix: Prefix,
@@ -49,6 +50,10 @@ pub struct Settings {
     pub rules: Rules,
     pub rules_file: Option<PathBuf>,
     pub timing: Timing,
+    pub limits: Limits,
+    pub issuers: Vec<IssuerSettings>,
+    /// Clients reach the broker over TLS, be it ended here or at a proxy.
+    pub is_https: bool,
     pub followed_log: Option<FollowedLog>,
     /// Only `dev` sets it.
     pub allow_self_review: bool,
@@ -103,7 +108,12 @@ pub struct Broker {
     key: SigningKey,
     settings: Settings,
     rulebook: watch::Sender<rules::Rulebook>,
-    issuing: Semaphore,
+    issuers: Issuers,
+    limiter: limits::Limiter,
+    /// Of readiness, and when it ended.
+    last_check: Mutex<Option<(Result<()>, Instant)>>,
+    /// The server is shutting down, and waits for the calls under way.
+    closing: watch::Sender<bool>,
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
     caught_up: AtomicBool,
     /// The revocations that a task of this replica is working on.
@@ -134,13 +144,16 @@ impl Broker {
         let broker = Arc::new(Self {
             rulebook: watch::Sender::new(settings.rules.clone().into()),
             has_log: settings.followed_log.is_some().into(),
+            issuers: Issuers::start(&settings.issuers),
+            limiter: limits::Limiter::new(settings.limits),
             store,
             vault,
             key,
             settings,
-            issuing: Semaphore::new(MAX_ISSUING),
             caught_up: false.into(),
             advancing: Mutex::default(),
+            last_check: Mutex::default(),
+            closing: watch::Sender::default(),
             revocations_await: Notify::new(),
             stop_orders: watch::Sender::default(),
             foreign_tokens: Mutex::default(),
@@ -151,11 +164,13 @@ impl Broker {
         Ok(broker)
     }
 
-    /// Whether the database and Vault both answer.
-    pub async fn ready(&self) -> Result<()> {
-        self.store.read().entry(0).await?;
-        self.vault.whoami().await?;
-        Ok(())
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Answers the supervisors who are waiting for orders, so that they turn to another replica.
+    pub fn close(&self) {
+        self.closing.send_replace(true);
     }
 }
 

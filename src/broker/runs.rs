@@ -22,7 +22,7 @@ impl Broker {
         caller: &Caller,
         request: RunRequest,
     ) -> Result<RunStarted> {
-        let _slot = self.admit_issuance().await?;
+        let _slot = self.admit_issuance(caller).await?;
         let RunRequest { skill_id, manifest_hash, command, workspace, options, for_seconds } =
             request;
         let span = Duration::from_secs(for_seconds.map_or(0, |seconds| seconds.get().into()));
@@ -50,6 +50,7 @@ impl Broker {
                 .await;
             }
         };
+        self.require_room_for(&mut tx, &intents).await?;
         tx.add_run(&run).await?;
         tx.record(caller, run.subject(), Event::RunStarted { command, workspace, options });
         match self.mint_for_run(tx, &approval, &intents).await {
@@ -88,7 +89,7 @@ impl Broker {
         caller: &Caller,
         id: &RunId,
     ) -> Result<RunCredentials> {
-        let _slot = self.admit_issuance().await?;
+        let _slot = self.admit_issuance(caller).await?;
         let mut tx = self.store.begin().await?;
         let run = own_run(&mut tx, caller, id).await?;
         if let Some(cause) = stop_cause(&run) {
@@ -98,7 +99,10 @@ impl Broker {
             return Err(Code::RunEnded.because("the time that --for gave this run is up"));
         }
         match self.plan(&mut tx, caller, &run).await? {
-            Ok((approval, intents)) => self.mint_for_run(tx, &approval, &intents).await,
+            Ok((approval, intents)) => {
+                self.require_room_for(&mut tx, &intents).await?;
+                self.mint_for_run(tx, &approval, &intents).await
+            }
             Err(refusal) => refuse(tx, caller, run.subject(), refusal).await,
         }
     }
@@ -132,6 +136,11 @@ impl Broker {
         }))
     }
 
+    async fn require_room_for(&self, tx: &mut Tx, intents: &Intents) -> Result<()> {
+        let new = Vec::from_iter(intents.iter().flatten().map(|(credential, _)| credential));
+        self.limiter.require_room(tx, &new).await
+    }
+
     async fn mint_for_run(
         self: &Arc<Self>,
         mut tx: Tx,
@@ -162,9 +171,13 @@ impl Broker {
         }
         tx.hear_from(id, run.last_report).await?;
         tx.commit().await?;
-        let ordered = orders.wait_for(|orders| orders.contains_key(id));
-        let ordered = tokio::time::timeout(self.settings.timing.run_grace / 4, ordered).await;
-        let cause = ordered.ok().and_then(|orders| orders.ok()?.get(id).cloned());
+        let mut closing = self.closing.subscribe();
+        let cause = tokio::select! {
+            biased;
+            Ok(orders) = orders.wait_for(|orders| orders.contains_key(id)) => orders.get(id).cloned(),
+            _ = closing.wait_for(|is_closing| *is_closing) => None,
+            () = tokio::time::sleep(self.settings.timing.run_grace / 4) => None,
+        };
         Ok(cause.map_or(RunOrder::Continue, |cause| RunOrder::Stop { cause }))
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Broker, Result, Timing};
+use crate::telemetry::METRICS;
 
 /// Bounds how long a revocation through another replica takes to reach a supervisor.
 const ORDER_POLL: Duration = Duration::from_millis(100);
@@ -20,9 +21,8 @@ pub(super) fn start(broker: &Arc<Broker>) {
         ($name:literal, |$broker:ident| $job:expr, $pause:expr) => {{
             let $broker = broker.clone();
             tokio::spawn(async move {
-                let mut health = Health { job: $name, last_failure: None };
                 loop {
-                    health.note($job.await);
+                    METRICS.note_health($name, &$job.await);
                     $pause.await;
                 }
             });
@@ -64,25 +64,5 @@ impl Broker {
     async fn patrol(&self) -> Result<()> {
         let adopted = self.adopt_notes().await;
         adopted.and(self.erase_revenants().await)
-    }
-}
-
-/// Logs when a job starts and stops failing, not at each attempt.
-struct Health {
-    job: &'static str,
-    last_failure: Option<String>,
-}
-
-impl Health {
-    fn note(&mut self, outcome: Result<()>) {
-        let Self { job, last_failure } = self;
-        match &outcome {
-            Err(problem) if last_failure.as_ref() != Some(&problem.code) => {
-                tracing::warn!(job, code = problem.code, detail = ?problem.detail, "failing; will retry");
-            }
-            Ok(()) if last_failure.is_some() => tracing::info!(job, "working again"),
-            _ => {}
-        }
-        *last_failure = outcome.err().map(|problem| problem.code);
     }
 }

@@ -154,10 +154,20 @@ fn on_all_cores(command: impl Future<Output = Outcome>) -> Outcome {
 }
 
 fn run_on(mut builder: Builder, command: impl Future<Output = Outcome>) -> Outcome {
+    forbid_core_dumps().map_err(|error| Failure::unavailable("cannot_shield_memory", error))?;
     let runtime =
         builder.enable_all().build().map_err(|error| Failure::unavailable("no_runtime", error))?;
     let outcome = runtime.block_on(command);
     // A read of standard input would otherwise hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+/// These commands hold tokens, and the copies in libraries' buffers are never wiped.
+fn forbid_core_dumps() -> rustix::io::Result<()> {
+    use rustix::process::{self, Resource, Rlimit};
+    // Linux ignores the limit when cores go to a program, as they do under systemd.
+    #[cfg(target_os = "linux")]
+    process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
+    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
 }

@@ -179,6 +179,10 @@ impl Client {
         self.get("keys", &()).await
     }
 
+    pub async fn rotate_key(&self, name: &KeyName, rotation: &Rotation) -> Result<NewKey, Problem> {
+        self.post(&format!("keys/{name}/rotate"), rotation).await
+    }
+
     pub async fn remove_key(&self, name: &KeyName) -> Result<Caller, Problem> {
         self.json(self.request(Method::DELETE, &format!("keys/{name}"))).await
     }

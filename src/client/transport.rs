@@ -1,5 +1,6 @@
 //! How a call reaches the broker, and how its failure becomes a [`Problem`].
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,6 +21,7 @@ pub struct Client {
     http: reqwest::Client,
     address: Url,
     token: Secret,
+    token_file: Option<PathBuf>,
 }
 
 impl Client {
@@ -28,8 +30,18 @@ impl Client {
     pub fn from_env() -> Result<Self, Invalid> {
         let hint = "load the `env` file that `skillkey dev` or `skillkey setup` wrote";
         let address = transport::address_from_env("SKILLKEY_ADDR", hint)?;
-        let token = transport::token_from_env("SKILLKEY_TOKEN", hint)?;
-        Ok(Self { http: transport::http_client(&address, None)?, address, token })
+        let token_file = transport::path_from_env(transport::TOKEN_FILE);
+        let token = match (&token_file, transport::token_from_env("SKILLKEY_TOKEN", hint)) {
+            (None, token) => token?,
+            (Some(file), Err(_)) => transport::read_token(file)?,
+            (Some(_), Ok(_)) => {
+                return Err(Invalid("set SKILLKEY_TOKEN or SKILLKEY_TOKEN_FILE, not both".into()));
+            }
+        };
+        let ca = transport::ca_from_env("SKILLKEY_CACERT")?;
+        let proxy_ends_tls = transport::proxy_ends_tls_from_env()?;
+        let http = transport::http_client(&address, ca.as_deref(), proxy_ends_tls)?;
+        Ok(Self { http, address, token, token_file })
     }
 
     pub fn address(&self) -> &Url {
@@ -46,7 +58,10 @@ impl Client {
     }
 
     fn untimed(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, self.url(&format!("v1/{path}"))).bearer_auth(self.token.expose())
+        // A run can outlast its workload's JWT, which the platform replaces in the file.
+        let fresh = self.token_file.as_ref().and_then(|file| transport::read_token(file).ok());
+        let token = fresh.as_ref().unwrap_or(&self.token);
+        self.http.request(method, self.url(&format!("v1/{path}"))).bearer_auth(token.expose())
     }
 
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {

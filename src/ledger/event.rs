@@ -113,6 +113,11 @@ pub enum Event {
     KeyAdded {
         key: Caller,
     },
+    /// The key has a new token, and its old one works until the given time.
+    KeyRotated {
+        key: Caller,
+        old_token_until: Timestamp,
+    },
     KeyRemoved {
         name: KeyName,
     },

@@ -37,6 +37,7 @@ macro_rules! id {
 id!(CredentialId, "cred", "credential");
 id!(RunId, "run", "run");
 id!(RevocationId, "rev", "revocation");
+id!(RequestId, "req", "request");
 id!(FindingId, "find", "finding");
 
 parsed_string! {

@@ -15,7 +15,7 @@ pub use event::{
     Actor, Block, BlockKind, CredentialState, Ending, Entry, Event, FindingKind, RunEvent,
     RunOutcome, Source, Subject, VaultCall,
 };
-pub use ids::{Accessor, CredentialId, FindingId, Label, Reason, RevocationId, RunId};
+pub use ids::{Accessor, CredentialId, FindingId, Label, Reason, RequestId, RevocationId, RunId};
 pub use line::{closing_line, entry_line};
 pub use operation::{FileHashes, OperationId, OperationOutcome};
 pub use receipt::{

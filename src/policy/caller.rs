@@ -1,6 +1,7 @@
 //! Who is calling, and what their roles let them do.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use crate::manifest::SkillId;
-use crate::text::{Invalid, glob_matches, parsed_string};
+use crate::text::{Invalid, glob_matches, is_invisible, parsed_string};
+use crate::time::Timestamp;
 
 #[derive(
     Clone,
@@ -36,6 +38,7 @@ pub enum Role {
     Responder,
     Auditor,
     Ingester,
+    Monitor,
     Admin,
 }
 
@@ -65,6 +68,8 @@ pub enum Action {
     Ingest,
     #[strum(to_string = "manage keys")]
     ManageKeys,
+    #[strum(to_string = "read metrics")]
+    ReadMetrics,
     #[strum(to_string = "read the registry")]
     ReadRegistry,
     #[strum(to_string = "read credentials")]
@@ -76,8 +81,10 @@ pub enum Action {
 impl Role {
     pub fn allows(self, action: Action) -> bool {
         use Action::*;
-        let reading =
-            matches!(action, ReadRegistry | ReadCredentials | ReadOperations | ReadEverything);
+        let reading = matches!(
+            action,
+            ReadRegistry | ReadCredentials | ReadOperations | ReadEverything | ReadMetrics
+        );
         match self {
             Self::Provisioner => {
                 matches!(action, Take | ReadCredentials | Operate | ReadOperations)
@@ -88,6 +95,7 @@ impl Role {
             Self::Responder => reading || matches!(action, Revoke | Acknowledge),
             Self::Auditor => reading || matches!(action, Reconcile | Verify),
             Self::Ingester => action == Ingest,
+            Self::Monitor => action == ReadMetrics,
             Self::Admin => true,
         }
     }
@@ -102,9 +110,20 @@ pub struct Caller {
     /// The skills that it may act on; all of them if empty.
     #[serde(default)]
     pub skills: Vec<SkillGlob>,
+    /// Of its API key or JWT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    /// In place of the broker's limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issuances_per_minute: Option<NonZeroU32>,
 }
 
 impl Caller {
+    pub fn new(name: KeyName, roles: impl IntoIterator<Item = Role>) -> Self {
+        let roles = roles.into_iter().collect();
+        Self { name, roles, skills: Vec::new(), expires_at: None, issuances_per_minute: None }
+    }
+
     pub fn can(&self, action: Action) -> bool {
         self.roles.iter().any(|role| role.allows(action))
     }
@@ -125,17 +144,26 @@ impl Caller {
 }
 
 parsed_string! {
-    /// A caller's identity in the ledger. The broker's own names are in parentheses, so no key
-    /// can pass for it.
+    /// A caller's identity in the ledger: an API key's name, or `issuer:subject` for a JWT. The
+    /// broker's own names are in parentheses, so no caller can pass for it.
     KeyName
+}
+
+impl KeyName {
+    pub fn is_from_issuer(&self) -> bool {
+        self.0.contains(':')
+    }
 }
 
 impl FromStr for KeyName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c));
-        if !plain || text.len() > 128 || !text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        let (name, subject) = text.split_once(':').unwrap_or((text, "-"));
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c))
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        let readable = !subject.is_empty() && !subject.contains(is_invisible);
+        if !plain || !readable || name.len() > 128 || text.len() > 255 {
             return Err(Invalid(format!(
                 "key name `{text}` must start with a letter or digit and hold at most 128 letters, \
                  digits and `._@-`"

@@ -16,6 +16,8 @@ pub enum Refusal {
     #[error("key `{0}` is limited to certain skills and may not act on {1}")]
     #[strum(serialize = "skill_not_allowed")]
     Skill(KeyName, String),
+    #[error("the JWT of `{0}` is valid, but no rule in the broker's configuration gives it a role")]
+    IdentityNotMapped(KeyName),
     #[error("no skill `{0}` has been submitted")]
     UnknownSkill(SkillId),
     #[error(

@@ -12,7 +12,7 @@ use super::journal::Journal;
 use crate::api::{IssuedCredential, VaultEndpoint};
 use crate::policy::RelayedCall;
 use crate::text::{Invalid, root_cause};
-use crate::transport::http_client;
+use crate::transport::vault_client;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -64,11 +64,11 @@ impl Vault {
         call: &RelayedCall,
         payload: Option<Payload>,
     ) -> Result<Reply, String> {
-        let VaultEndpoint { address, ca_pem } = &self.endpoint;
+        let address = &self.endpoint.address;
         let unreachable = |error: &(dyn std::error::Error + 'static)| {
             format!("cannot reach Vault at {address}: {}", root_cause(error))
         };
-        let http = self.http.get_or_init(|| http_client(address, ca_pem.as_deref()));
+        let http = self.http.get_or_init(|| vault_client(&self.endpoint));
         let method: Method = call.method().parse().map_err(|error| unreachable(&error))?;
         let mut request = (http.as_ref().map_err(|error| unreachable(error))?)
             .request(method, call.url(address))

@@ -1,7 +1,5 @@
 //! axum's extractors, with problem documents for their refusals.
 
-use std::time::Duration;
-
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -9,10 +7,9 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
+use super::connection::Peer;
 use crate::api::{Code, MAX_BODY_BYTES, Problem};
 use crate::ledger::Label;
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A body of at most `LIMIT` bytes.
 pub struct Raw<const LIMIT: usize>(pub Bytes);
@@ -21,8 +18,9 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let patience = request.extensions().get::<Peer>().map(|peer| peer.patience);
         let body = Limited::new(request.into_body(), LIMIT).collect();
-        match tokio::time::timeout(BODY_TIMEOUT, body).await {
+        match tokio::time::timeout(patience.unwrap_or_default(), body).await {
             Ok(Ok(body)) => Ok(Self(body.to_bytes())),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Code::BodyTooLarge
                 .because(format_args!("the body is over the limit of {} MB", LIMIT >> 20))),

@@ -1,10 +1,10 @@
 //! What handlers return. Each type fixes its status, so that the API's description can name it.
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 pub use axum::response::NoContent;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -71,15 +71,34 @@ impl Describe for JsonLines {
     }
 }
 
+pub struct OpenMetrics(pub String);
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+impl IntoResponse for OpenMetrics {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, OPEN_METRICS)], self.0).into_response()
+    }
+}
+
+impl Describe for OpenMetrics {
+    fn describe(operation: &mut Operation) {
+        operation.gives::<String>("200", OPEN_METRICS, "For Prometheus");
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let advice = match status {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            _ if self.is_transient() => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer".into())]),
+            _ if self.is_transient() => {
+                Some([(header::RETRY_AFTER, self.retry_after_seconds.unwrap_or(1).to_string())])
+            }
             _ => None,
         };
-        (status, advice, [(header::CONTENT_TYPE, PROBLEM)], Json(self)).into_response()
+        let for_the_log = Extension(self.clone());
+        (status, advice, for_the_log, [(header::CONTENT_TYPE, PROBLEM)], Json(self)).into_response()
     }
 }
 

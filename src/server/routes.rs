@@ -10,13 +10,14 @@ use serde::Serialize;
 
 use super::extract::{Body, IdempotencyKey, Path, Query, Raw};
 use super::operations::*;
-use super::reply::{self, Cut, JsonLines, NoContent};
+use super::reply::{self, Cut, JsonLines, NoContent, OpenMetrics};
 use super::table::Table;
 use crate::api::*;
 use crate::broker::Broker;
 use crate::ledger::{CredentialId, FindingId, RevocationId, RunId};
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{Action, ApprovalName, Caller, KeyName};
+use crate::telemetry::METRICS;
 
 pub(super) type App = State<Arc<Broker>>;
 pub(super) type Who = Extension<Caller>;
@@ -33,6 +34,7 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add(GET, "whoami", None, whoami, "Show the caller")
         .add(GET, "keys", ManageKeys, keys, "List API keys")
         .add(POST, "keys", ManageKeys, add_key, "Add an API key")
+        .add(POST, "keys/{name}/rotate", ManageKeys, rotate_key, "Give a key a new token")
         .add(DELETE, "keys/{name}", ManageKeys, remove_key, "Remove an API key")
         .add(GET, "rules", ReadRegistry, rules, "Show the operator's rules")
         .add(GET, "skills", ReadRegistry, skills, "List skills")
@@ -74,6 +76,7 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add(GET, "ledger/head", ReadEverything, ledger_head, "Show a signed checkpoint")
         .add(GET, "ledger/export", ReadEverything, export, "Export the ledger")
         .add(POST, "ledger/ingest", Ingest, ingest, "Send lines of Vault's audit log")
+        .add(GET, "/metrics", ReadMetrics, metrics, "Read the metrics")
         .add_public("/healthz", alive, "Whether the broker runs")
         .add_public("/readyz", ready, "Whether it reaches Vault and its database")
         .finish()
@@ -94,6 +97,11 @@ async fn ready(app: App) -> Reply<Health> {
     app.ready().await.map(|()| Json(Health { status: "ready" })).map_err(vague)
 }
 
+async fn metrics(app: App, who: Who) -> Result<OpenMetrics, Problem> {
+    who.require_skill(None)?;
+    Ok(OpenMetrics(METRICS.render(app.vitals().await.ok())))
+}
+
 async fn whoami(Extension(caller): Who) -> Json<Caller> {
     Json(caller)
 }
@@ -104,6 +112,15 @@ async fn keys(app: App, who: Who) -> Reply<KeyList> {
 
 async fn add_key(app: App, who: Who, Body(key): Body<Caller>) -> Created<NewKey> {
     app.add_key(&who, key).await.map(reply::Created)
+}
+
+async fn rotate_key(
+    app: App,
+    who: Who,
+    Path(name): Path<KeyName>,
+    Body(rotation): Body<Rotation>,
+) -> Reply<NewKey> {
+    app.rotate_key(&who, name, rotation).await.map(Json)
 }
 
 async fn remove_key(app: App, who: Who, Path(name): Path<KeyName>) -> Reply<Caller> {

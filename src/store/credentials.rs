@@ -190,6 +190,13 @@ impl Db {
         self.all(sql, params![caller, key]).await
     }
 
+    /// Those of a skill whose tokens may live, or are being minted.
+    pub async fn count_open_credentials(&mut self, skill_id: &SkillId) -> Result<u64> {
+        let sql = "SELECT count(*) FROM credentials WHERE dead_at IS NULL AND approval IN (
+                       SELECT name FROM approvals WHERE skill_id = $1 AND retired_at IS NULL)";
+        self.count(sql, params![skill_id]).await
+    }
+
     pub async fn open_credentials_of_run(&mut self, run: &RunId) -> Result<Vec<Credential>> {
         self.all("SELECT * FROM credentials WHERE run_id = $1 AND dead_at IS NULL", params![run])
             .await

@@ -30,6 +30,10 @@ fn hash_at(hashes: &str, level: usize) -> Result<Hash> {
 }
 
 impl Tx {
+    pub fn ledger_size(&self) -> u64 {
+        self.0.tree.size()
+    }
+
     /// Returns the entry's `seq`.
     pub fn record(&mut self, actor: impl Into<Actor>, subject: Subject, event: Event) -> u64 {
         let batch = &mut self.0;

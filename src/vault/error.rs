@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::api::{Code, Problem};
+use crate::text::Invalid;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VaultError {
@@ -22,13 +23,18 @@ pub enum VaultError {
     Garbled { call: String },
     #[error("cannot log in to Vault: {0}")]
     Login(Box<Self>),
+    /// The file with which to log in cannot be read.
+    #[error("{0}")]
+    NoCredential(Invalid),
 }
 
 impl VaultError {
     /// Whether the call may have taken effect all the same.
     pub fn is_ambiguous(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::Sealed | Self::Login(_) => false,
+            Self::Unreachable { .. } | Self::Sealed | Self::Login(_) | Self::NoCredential(_) => {
+                false
+            }
             Self::Rejected { status, .. } => *status >= 500,
             Self::Lost { .. } | Self::Timeout { .. } | Self::Garbled { .. } => true,
         }
@@ -48,7 +54,7 @@ impl VaultError {
             Self::Unreachable { .. } | Self::Lost { .. } => Code::VaultUnreachable,
             Self::Timeout { .. } => Code::VaultTimeout,
             Self::Sealed => Code::VaultSealed,
-            Self::Rejected { status: 403, .. } => Code::VaultDenied,
+            Self::Rejected { status: 403, .. } | Self::NoCredential(_) => Code::VaultDenied,
             Self::Rejected { .. } | Self::Garbled { .. } => Code::VaultFailed,
             Self::Login(cause) => cause.code(),
         }

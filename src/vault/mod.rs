@@ -3,6 +3,7 @@
 pub mod audit;
 mod error;
 mod install;
+mod login;
 mod notes;
 mod objects;
 mod session;
@@ -12,8 +13,10 @@ mod tokens;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use error::VaultError;
+pub use install::{BrokerRole, ServiceAccount};
+pub use login::Login;
 pub use objects::{Drift, Inventory};
-pub use session::{AppRole, Login, TIMEOUT, Vault};
+pub use session::{TIMEOUT, Vault};
 pub use system::Mounts;
 pub use tokens::{LiveToken, MintedToken};
 

@@ -1,6 +1,5 @@
-//! The connection to Vault: its token, its time limit, and how a reply becomes a value.
+//! The connection to Vault: its time limit, and how a reply becomes a value.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use reqwest::header::HeaderValue;
@@ -10,49 +9,33 @@ use rustify::enums::{RequestMethod, RequestType, ResponseType};
 use rustify::errors::ClientError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use vaultrs::api::EndpointMiddleware;
 
-use super::{Result, VaultError};
+use super::login::Session;
+use super::{Login, Result, VaultError};
 use crate::api::VaultEndpoint;
 use crate::secret::Secret;
+use crate::telemetry::{METRICS, REQUEST_ID};
 use crate::text::{Invalid, root_cause};
 use crate::transport;
 
 /// For every call whose work does not grow with the number of tokens.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub enum Login {
-    Token(Secret),
-    /// Repeated whenever its token is half spent or has died.
-    AppRole(AppRole),
-}
-
-pub struct AppRole {
-    pub mount: String,
-    pub role_id: String,
-    pub secret_id: Secret,
-}
-
 pub struct Vault {
     http: rustify::clients::reqwest::Client,
     endpoint: VaultEndpoint,
-    login: Login,
-    session: Mutex<Session>,
-}
-
-enum Session {
-    None,
-    Open { token: Arc<Secret>, renew_at: Instant },
-    Failed { error: VaultError, at: Instant },
+    pub(super) login: Login,
+    pub(super) session: Mutex<Session>,
 }
 
 /// What a call needs beyond its endpoint.
 #[derive(Clone, Copy)]
 pub(super) struct Options<'a> {
     pub limit: Duration,
-    /// Vault writes it to its audit log in clear.
+    /// Vault writes it to its audit log in clear. Unless given, it is the ID of our own request.
     pub correlation_id: Option<&'a str>,
 }
 
@@ -69,21 +52,23 @@ impl Options<'_> {
 
 impl Vault {
     pub fn new(endpoint: VaultEndpoint, login: Login) -> std::result::Result<Self, Invalid> {
-        let http = transport::http_client(&endpoint.address, endpoint.ca_pem.as_deref())?;
+        let http = transport::vault_client(&endpoint)?;
         let http = rustify::clients::reqwest::Client::new(endpoint.address.as_str(), http);
         Ok(Self { http, endpoint, login, session: Mutex::new(Session::None) })
     }
 
-    /// As the person who set `VAULT_ADDR`, `VAULT_TOKEN` and perhaps `VAULT_CACERT`.
+    /// As the person who set `VAULT_ADDR`, `VAULT_TOKEN` and the like.
     pub fn from_env(whose: &str) -> std::result::Result<Self, Invalid> {
         let hint = format!("this command writes to or reads Vault with {whose} own token");
         let address = transport::address_from_env("VAULT_ADDR", &hint)?;
         let token = transport::token_from_env("VAULT_TOKEN", &hint)?;
-        let ca_file = std::env::var_os("VAULT_CACERT").filter(|file| !file.is_empty());
-        let ca_pem = ca_file.map(std::fs::read_to_string).transpose();
-        let ca_pem =
-            ca_pem.map_err(|error| Invalid(format!("cannot read VAULT_CACERT: {error}")))?;
-        Self::new(VaultEndpoint { address, ca_pem }, Login::Token(token))
+        let endpoint = VaultEndpoint {
+            address,
+            ca_pem: transport::ca_from_env("VAULT_CACERT")?,
+            namespace: std::env::var("VAULT_NAMESPACE").ok().filter(|name| !name.is_empty()),
+            proxy_ends_tls: transport::proxy_ends_tls_from_env()?,
+        };
+        Self::new(endpoint, Login::Token(token))
     }
 
     pub fn endpoint(&self) -> &VaultEndpoint {
@@ -139,55 +124,24 @@ impl Vault {
         }
     }
 
-    async fn token(&self, dead: Option<&Arc<Secret>>) -> Result<Arc<Secret>> {
-        let role = match &self.login {
-            Login::Token(token) => return Ok(Arc::new(token.clone())),
-            Login::AppRole(role) => role,
-        };
-        let asked = Instant::now();
-        let mut session = self.session.lock().await;
-        match &*session {
-            Session::Open { token, renew_at }
-                if asked < *renew_at && !dead.is_some_and(|dead| Arc::ptr_eq(dead, token)) =>
-            {
-                return Ok(token.clone());
-            }
-            // Those who waited for a login share its failure, so that timeouts do not add up.
-            Session::Failed { error, at } if asked < *at => return Err(error.clone()),
-            _ => {}
-        }
-        match self.log_in(role).await {
-            Ok((token, lifetime)) => {
-                let token = Arc::new(token);
-                *session = Session::Open { token: token.clone(), renew_at: asked + lifetime / 2 };
-                Ok(token)
-            }
-            Err(error) => {
-                let error = VaultError::Login(Box::new(error));
-                *session = Session::Failed { error: error.clone(), at: Instant::now() };
-                Err(error)
-            }
-        }
-    }
-
-    pub(super) async fn log_in(&self, role: &AppRole) -> Result<(Secret, Duration)> {
-        #[derive(Deserialize)]
-        struct LoggedIn {
-            auth: Auth,
-        }
-        #[derive(Deserialize)]
-        struct Auth {
-            client_token: Secret,
-            lease_duration: u64,
-        }
-        let body = json!({"role_id": role.role_id, "secret_id": role.secret_id.expose()});
-        let call = Call::post(format!("auth/{}/login", role.mount), body);
-        let reply = self.send(&call, &String::new().into(), Options::default()).await?;
-        let LoggedIn { auth } = reply.parse()?;
-        Ok((auth.client_token, Duration::from_secs(auth.lease_duration)))
-    }
-
     pub(super) async fn send(
+        &self,
+        endpoint: &impl Endpoint,
+        token: &Secret,
+        options: Options<'_>,
+    ) -> Result<Reply> {
+        let began = Instant::now();
+        let reply = self.round_trip(endpoint, token, options).await;
+        let outcome = match &reply {
+            Ok(_) => "ok",
+            Err(VaultError::Rejected { status: 400..500, .. }) => "refused",
+            Err(_) => "failed",
+        };
+        METRICS.count_vault_call(outcome, began.elapsed());
+        reply
+    }
+
+    async fn round_trip(
         &self,
         endpoint: &impl Endpoint,
         token: &Secret,
@@ -208,7 +162,8 @@ impl Vault {
         let exchange = async {
             let mut request = endpoint.request(self.http.base())?;
             middleware.request(endpoint, &mut request)?;
-            if let Some(id) = correlation_id.and_then(|id| HeaderValue::from_str(id).ok()) {
+            let ours = || REQUEST_ID.try_with(|id| HeaderValue::from_str(id.as_str())).ok();
+            if let Some(Ok(id)) = correlation_id.map(HeaderValue::from_str).or_else(ours) {
                 request.headers_mut().insert("x-correlation-id", id);
             }
             self.http.send(request).await
@@ -267,6 +222,9 @@ impl Reply {
         let message = match self.parse() {
             Ok(Errors { errors }) => errors.join("; "),
             Err(garbled) if self.status == 404 => return Err(garbled),
+            Err(_) if self.status == 307 => {
+                "this node is not the leader and cannot reach it".into()
+            }
             Err(_) => "no reason given".into(),
         };
         let message = message.split_whitespace().collect::<Vec<_>>().join(" ");

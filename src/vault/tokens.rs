@@ -90,9 +90,7 @@ impl Vault {
             ttl: Some(format!("{}s", terms.ttl_seconds)),
             ..CreateRoleTokenRequest::default()
         };
-        let options =
-            Options { correlation_id: Some(credential_id.as_str()), ..Options::default() };
-        let Minted { auth, warnings } = self.call_with(request, options).await?.parse()?;
+        let Minted { auth, warnings } = self.call(request).await?.parse()?;
 
         let mismatch = [
             (auth.policies == policies, "has other policies than were asked for"),

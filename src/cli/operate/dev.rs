@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::process::{Child, Command};
+use tokio::signal::unix::SignalKind;
 
 use super::{files, serve, setup};
 use crate::api::VaultEndpoint;
@@ -16,6 +17,7 @@ use crate::broker::Settings;
 use crate::cli::{Failure, Output};
 use crate::config;
 use crate::secret::{Secret, random_hex};
+use crate::telemetry::Log;
 use crate::vault::{Login, Vault};
 
 /// Marks a folder as one whose ledger may be thrown away, and is locked while it is in use.
@@ -34,10 +36,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
-    let stop = serve::stop_signal()?;
+    // A terminal that closes must not leave Vault behind.
+    let stop = serve::stop_signal(&[SignalKind::hangup()])?;
     let folder = args.dir.map_or_else(|| config::state_folder().map(|it| it.join("dev")), Ok)?;
     let _lock = claim(&folder)?;
-    let listener = serve::listen(args.listen, false).await?;
+    let listener = serve::listen(args.listen, false)?;
     let listen = listener.local_addr().unwrap_or(args.listen);
 
     let root_token = Secret::from(random_hex::<24>());
@@ -50,12 +53,13 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     let (config, admin_key) = setup::install(&folder, &options, &vault, None).await?;
     let mut settings = Settings { allow_self_review: true, ..config.settings()? };
     settings.private_paths.extend(std::path::absolute(folder.join(VAULT_LOG)));
+    let _log = Log::start(config.log);
     let broker = serve::start(&config, settings).await?;
 
     let vault_address = vault.endpoint().address.as_str().trim_end_matches('/');
     let for_vault = [("VAULT_ADDR", vault_address), ("VAULT_TOKEN", root_token.expose())];
-    files::write_env(&folder, listen, &admin_key, &for_vault)?;
-    let (env, address) = (folder.join(files::ENV), format!("http://{listen}"));
+    files::write_env(&folder, &config, &admin_key, &for_vault)?;
+    let (env, address) = (folder.join(files::ENV), config.address());
     output.report(
         &json!({"env": env.to_string_lossy(), "address": address, "vault_address": vault_address}),
         |page| {
@@ -67,7 +71,7 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     )?;
 
     let served = tokio::select! {
-        served = serve::serve(listener, broker, stop) => served,
+        served = serve::serve(&config, listener, broker, stop) => served,
         _ = process.wait() => Err(vault_stopped(&folder)),
     };
     let _ = process.kill().await;
@@ -130,8 +134,7 @@ async fn start_vault(folder: &Path, root_token: &Secret) -> Result<(Child, Vault
     })?;
 
     let address = format!("http://{address}").parse().map_err(Failure::usage)?;
-    let vault =
-        Vault::new(VaultEndpoint { address, ca_pem: None }, Login::Token(root_token.clone()))?;
+    let vault = Vault::new(VaultEndpoint::at(address), Login::Token(root_token.clone()))?;
     let ready = async {
         while !vault.mounts().await.is_ok_and(|mounts| mounts.has("secret/")) {
             tokio::time::sleep(Duration::from_millis(25)).await;

@@ -11,6 +11,7 @@ use crate::cli::{Failure, Output};
 use crate::client::Client;
 use crate::config::Config;
 use crate::store::Store;
+use crate::text::Invalid;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,6 +85,17 @@ impl Report {
             approvals,
             &format!("start and unseal Vault; if it refuses the broker, {set_up_again}"),
         );
+        if let Some(tls) = &config.tls {
+            let pair = tls.load().map(|_| format!("{} fits its key", tls.cert_file.display()));
+            self.check("certificate", pair, "mend the files that [tls] names");
+        }
+        for issuer in &config.oidc {
+            let keys = issuer.fetch_keys().await.and_then(|keys| match keys.len() {
+                0 => Err(Invalid(format!("`{}` has no public key for signatures", issuer.name))),
+                count => Ok(format!("`{}` has {count} keys", issuer.name)),
+            });
+            self.check("JWT issuer", keys, "mend its [[oidc]], or give it a `jwks_file`");
+        }
         if let Some(file) = config.audit_file() {
             let opened =
                 std::fs::File::open(&file).map(|_| format!("{} can be read", file.display()));

@@ -2,15 +2,15 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use crate::cli::Failure;
-use crate::config::read_secret;
-use crate::secret::Secret;
+use crate::config::Config;
+use crate::secret::{Secret, read_secret};
 
 pub const CONFIG: &str = "skillkey.toml";
+pub const RULES: &str = "rules.toml";
 pub const DATABASE: &str = "skillkey.db";
 pub const SIGNING_KEY: &str = "ledger.key";
 pub const SECRET_ID: &str = "vault-secret-id";
@@ -36,22 +36,26 @@ pub fn write_private(path: &Path, content: &Secret) -> Result<(), Failure> {
     write().map_err(cannot_write(path))
 }
 
-/// No value needs quoting: all are URLs or tokens that we made.
 pub fn write_env(
     folder: &Path,
-    listen: SocketAddr,
+    config: &Config,
     admin: &Secret,
     more: &[(&str, &str)],
 ) -> Result<(), Failure> {
-    let mut reachable = listen;
-    if listen.ip().is_unspecified() {
-        reachable.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    let address = format!("http://{reachable}");
+    let address = config.address();
     let variables = [("SKILLKEY_ADDR", address.as_str()), ("SKILLKEY_TOKEN", admin.expose())];
-    let lines =
-        variables.iter().chain(more).map(|(name, value)| format!("export {name}={value}\n"));
-    write_private(&folder.join(ENV), &lines.collect::<String>().into())
+    let line = |(name, value): &(&str, &str)| format!("export {name}={}\n", for_shell(value));
+    write_private(
+        &folder.join(ENV),
+        &String::from_iter(variables.iter().chain(more).map(line)).into(),
+    )
+}
+
+fn for_shell(value: &str) -> String {
+    match value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:/[]".contains(c)) {
+        true => value.into(),
+        false => format!("'{}'", value.replace('\'', r"'\''")),
+    }
 }
 
 pub fn admin_key_in_env(folder: &Path) -> Option<Secret> {

@@ -2,6 +2,7 @@
 
 pub mod dev;
 pub mod doctor;
+mod draft;
 mod files;
 pub mod serve;
 pub mod setup;

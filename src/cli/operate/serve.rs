@@ -1,26 +1,24 @@
 //! `skillkey serve`.
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::net::TcpListener;
+use futures_util::future::select_all;
+use rustix::fs::Mode;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::broker::{Broker, Settings};
 use crate::cli::Failure;
 use crate::config::Config;
-use crate::server;
+use crate::server::{Server, TlsFiles};
 use crate::store::Store;
+use crate::telemetry::Log;
 
-/// Long enough for an issuance. A supervisor's watch is simply cut, and goes to another replica.
-const DRAIN: Duration = Duration::from_secs(2);
+/// The kernel may lower it.
+const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,60 +31,63 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
-    let stop = stop_signal()?;
+    let stop = stop_signal(&[])?;
+    // Scripts that renew certificates send it, and the files are followed anyway.
+    let _hangup = signal(SignalKind::hangup()).map_err(cannot_serve)?;
     let config = Config::read(&args.config)?;
-    let listener = listen(args.listen.unwrap_or(config.listen), config.proxy_ends_tls).await?;
+    let _log = Log::start(config.log);
+    let is_encrypted = config.tls.is_some() || config.proxy_ends_tls;
+    let listener = listen(args.listen.unwrap_or(config.listen), is_encrypted)?;
     let broker = start(&config, config.settings()?).await?;
-    serve(listener, broker, stop).await
+    serve(&config, listener, broker, stop).await
 }
 
-pub async fn listen(address: SocketAddr, proxy_ends_tls: bool) -> Result<TcpListener, Failure> {
-    if !address.ip().is_loopback() && !proxy_ends_tls {
+pub fn listen(address: SocketAddr, is_encrypted: bool) -> Result<TcpListener, Failure> {
+    if !is_encrypted && !address.ip().is_loopback() {
         return Err(Failure::usage(format_args!(
-            "{address} would carry tokens in the clear: listen on loopback, or put a proxy that ends \
-             TLS in front and set `proxy_ends_tls = true`"
+            "{address} would carry tokens in the clear: listen on loopback, give [tls] a certificate, \
+         or put a proxy that ends TLS in front and set `proxy_ends_tls = true`"
         )));
     }
-    let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| Failure::usage(format_args!("cannot listen on {address}: {error}")))
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|error| Failure::usage(format_args!("cannot listen on {address}: {error}")))
 }
 
 pub async fn start(config: &Config, settings: Settings) -> Result<Arc<Broker>, Failure> {
-    // Only our own events: the libraries' can quote a reply from Vault.
-    let ours = Targets::new().with_target("skillkey", LevelFilter::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry()
-        .with(lines.with_ansi(std::io::stderr().is_terminal()))
-        .with(ours)
-        .init();
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let (vault, key) = (config.vault()?, config.signing_key()?);
     Ok(Broker::start(Store::open(&config.database()?).await?, vault, key, settings).await?)
 }
 
 pub async fn serve(
+    config: &Config,
     listener: TcpListener,
     broker: Arc<Broker>,
-    stop: impl Future<Output = ()> + Send + 'static,
+    stop: impl Future<Output = ()>,
 ) -> Result<ExitCode, Failure> {
-    let failed = |error| Failure::unavailable("cannot_serve", error);
-    tracing::info!("listening on http://{}", listener.local_addr().map_err(failed)?);
-    let stop = stop.shared();
-    tokio::select! {
-        served = server::serve(listener, broker, stop.clone()) => served.map_err(failed)?,
-        () = stop.then(|()| tokio::time::sleep(DRAIN)) => {}
-    }
+    let certificate = config.tls.clone().map(TlsFiles::follow).transpose()?;
+    let address = listener.local_addr().map_err(cannot_serve)?;
+    tracing::info!("listening on {}://{address}", config.scheme());
+    let client_timeout = config.client_timeout;
+    Server { listener, certificate, client_timeout }.serve(broker, stop).await;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Listens from now on, so that no signal is missed while the caller starts up.
-pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static, Failure> {
-    let listen = |kind| signal(kind).map_err(|error| Failure::unavailable("cannot_serve", error));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+pub fn stop_signal(more: &[SignalKind]) -> Result<impl Future<Output = ()> + use<>, Failure> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+    let signals: Result<Vec<_>, _> = kinds.iter().chain(more).map(|kind| signal(*kind)).collect();
+    let mut signals = signals.map_err(cannot_serve)?;
     Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     })
+}
+
+fn cannot_serve(error: std::io::Error) -> Failure {
+    Failure::unavailable("cannot_serve", error)
 }

@@ -1,21 +1,26 @@
 //! `skillkey setup`: the one step that needs a Vault admin's token.
 
 use std::net::SocketAddr;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
-use toml::Table;
+use toml::{Table, Value};
+use url::Url;
 
+use super::draft::Draft;
 use super::files::{self, write_private};
 use crate::broker::{ensure_admin, open_ledger};
 use crate::cli::{Failure, Output};
-use crate::config::{self, Config, read_secret};
+use crate::config::{self, Config};
 use crate::ledger::SigningKey;
 use crate::policy::Prefix;
-use crate::secret::Secret;
+use crate::secret::{Secret, read_secret};
 use crate::store::{Location, Store};
-use crate::vault::Vault;
+use crate::transport::path_from_env;
+use crate::vault::{BrokerRole, Login, ServiceAccount, Vault};
+
+const DEFAULT_RULES: &str = include_str!("../../../policies/rules.toml");
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -25,6 +30,27 @@ pub struct Args {
     /// Where the broker will listen [default: 127.0.0.1:8710]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub listen: Option<SocketAddr>,
+    /// The broker's certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// State that a proxy in front ends TLS, so that the broker may speak plain HTTP off loopback
+    #[arg(long)]
+    pub proxy_ends_tls: bool,
+    /// Where clients will reach the broker, if not where it listens
+    #[arg(long, value_name = "URL")]
+    pub public_url: Option<Url>,
+    /// Have the broker log in to Vault as this Kubernetes service account, and not by AppRole
+    #[arg(long, value_name = "NAMESPACE/ACCOUNT")]
+    pub kubernetes: Option<ServiceAccount>,
+    /// Where Vault's Kubernetes method is mounted [default: kubernetes]
+    #[arg(long, value_name = "PATH", requires = "kubernetes")]
+    pub auth_mount: Option<String>,
+    /// Have the broker use the token that Vault Agent keeps in this file, and not AppRole
+    #[arg(long, value_name = "FILE", conflicts_with = "kubernetes")]
+    pub vault_token_file: Option<PathBuf>,
     /// A postgres:// URL, or a file for SQLite. Give a password in PGPASSWORD or ~/.pgpass
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
@@ -43,10 +69,9 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     let admin = Vault::from_env("an admin's")?;
     let folder =
         args.dir.clone().map_or_else(|| config::state_folder().map(|it| it.join("broker")), Ok)?;
-    let ca_file =
-        std::env::var_os("VAULT_CACERT").filter(|file| !file.is_empty()).map(PathBuf::from);
+    let ca_file = path_from_env("VAULT_CACERT");
     let (config, admin_key) = install(&folder, &args, &admin, ca_file.as_deref()).await?;
-    files::write_env(&folder, config.listen, &admin_key, &[])?;
+    files::write_env(&folder, &config, &admin_key, &[])?;
 
     let (file, env) = (folder.join(files::CONFIG), folder.join(files::ENV));
     let key = config.signing_key()?;
@@ -81,6 +106,11 @@ pub async fn install(
     let (prefix, in_use) = (&config.prefix, admin.inventory(&config.prefix).await?);
 
     files::make_folder(folder)?;
+    // Rules that have gone missing are never replaced by the defaults, which may be wider.
+    let rules = folder.join(files::RULES);
+    if !before.as_ref().is_some_and(|table| table.contains_key("rules")) && !rules.exists() {
+        write_private(&rules, &DEFAULT_RULES.to_owned().into())?;
+    }
     if let Location::Sqlite(database) = config.database()?
         && !database.exists()
     {
@@ -113,8 +143,7 @@ pub async fn install(
     if let Some(file) = config.audit_file() {
         admin.audit_to(prefix, &file).await?;
     }
-    let kept = read_secret(&config.secret_id_file()).ok();
-    write_private(&config.secret_id_file(), &admin.broker_secret(prefix, kept).await?)?;
+    admit_broker(&config, args, admin).await?;
     // To write it again would lose the operator's comments.
     if before != Some(table) {
         write_private(&file, &text)?;
@@ -123,53 +152,61 @@ pub async fn install(
     Ok((config, admin_key))
 }
 
+/// A role that the operator named, or an agent's, is theirs to give the broker's policy.
+async fn admit_broker(config: &Config, args: &Args, admin: &Vault) -> Result<(), Failure> {
+    let (prefix, ours) = (&config.prefix, BrokerRole::of(&config.prefix));
+    match (config.vault_login()?, &args.kubernetes) {
+        (Login::AppRole { mount, secret_id_file, .. }, _) if mount == ours.mount => {
+            let kept = read_secret(&secret_id_file).ok();
+            write_private(&secret_id_file, &admin.admit_by_approle(prefix, kept).await?)
+        }
+        (Login::Kubernetes { mount, .. }, Some(account)) => {
+            Ok(admin.admit_by_kubernetes(prefix, &mount, account).await?)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Whatever the options do not name stays as it is.
 fn configure(
-    mut table: Table,
+    table: Table,
     args: &Args,
     admin: &Vault,
     ca_file: Option<&Path>,
 ) -> Result<Table, Failure> {
-    let absolute = |file: &Path| match path::absolute(file) {
-        Ok(file) => Ok(file.to_string_lossy().into_owned()),
-        Err(error) => {
-            Err(Failure::usage(format_args!("`{}` is not a path: {error}", file.display())))
-        }
-    };
-    let database = args
-        .database
-        .as_ref()
-        .map(|it| if it.contains(':') { Ok(it.clone()) } else { absolute(it.as_ref()) });
-    let settings = [
-        (
-            None,
-            "listen",
-            args.listen.map(|it| it.to_string()),
-            Some(config::DEFAULT_LISTEN.to_string()),
-        ),
-        (
-            None,
-            "prefix",
-            args.prefix.as_ref().map(Prefix::to_string),
-            Some(Prefix::default().to_string()),
-        ),
-        (None, "database", database.transpose()?, Some(files::DATABASE.into())),
-        (None, "signing_key", None, Some(files::SIGNING_KEY.into())),
-        (Some("vault"), "address", Some(admin.endpoint().address.to_string()), None),
-        (Some("vault"), "ca_file", ca_file.map(absolute).transpose()?, None),
-        (Some("vault"), "secret_id_file", None, Some(files::SECRET_ID.into())),
-        (Some("audit"), "file", args.audit_file.as_deref().map(absolute).transpose()?, None),
-    ];
-    for (section, key, given, default) in settings {
-        let is_given = given.is_some();
-        let Some(value) = given.or(default) else { continue };
-        let section = match section {
-            Some(name) => table.entry(name).or_insert(Table::new().into()).as_table_mut(),
-            None => Some(&mut table),
-        };
-        if let Some(section) = section.filter(|section| is_given || !section.contains_key(key)) {
-            section.insert(key.into(), value.into());
-        }
+    let mut draft = Draft(table);
+    draft.set("listen", args.listen.map(|address| address.to_string()));
+    draft.set("proxy_ends_tls", args.proxy_ends_tls.then_some(true));
+    draft.set("public_url", args.public_url.as_ref().map(Url::as_str));
+    draft.set("prefix", args.prefix.as_ref().map(Prefix::as_str));
+    match args.database.as_deref() {
+        Some(url) if url.contains(':') => draft.set("database", Some(url)),
+        file => draft.set_path("database", file.map(Path::new))?,
     }
-    Ok(table)
+    draft.set_path("tls.cert_file", args.tls_cert.as_deref())?;
+    draft.set_path("tls.key_file", args.tls_key.as_deref())?;
+    draft.set_path("audit.file", args.audit_file.as_deref())?;
+    draft.fill("listen", &config::DEFAULT_LISTEN.to_string());
+    draft.fill("prefix", Prefix::default().as_str());
+    draft.fill("database", files::DATABASE);
+    draft.fill("rules", files::RULES);
+    draft.fill("signing_key", files::SIGNING_KEY);
+
+    let vault = admin.endpoint();
+    draft.set("vault.address", Some(vault.address.as_str()));
+    draft.set("vault.namespace", vault.namespace.as_deref());
+    draft.set("vault.proxy_ends_tls", vault.proxy_ends_tls.then_some(true));
+    draft.set_path("vault.ca_file", ca_file)?;
+    if args.kubernetes.is_some() {
+        let prefix = draft.get("prefix").and_then(Value::as_str).unwrap_or_default().parse()?;
+        draft.unset("vault", &["secret_id_file", "role_id", "token_file"]);
+        draft.set("vault.kubernetes_role", Some(BrokerRole::of(&prefix).name));
+        draft.set("vault.auth_mount", args.auth_mount.as_deref());
+    } else if let Some(file) = &args.vault_token_file {
+        draft.unset("vault", &["secret_id_file", "role_id", "kubernetes_role", "jwt_file"]);
+        draft.set_path("vault.token_file", Some(file))?;
+    } else if draft.get("vault.kubernetes_role").or(draft.get("vault.token_file")).is_none() {
+        draft.fill("vault.secret_id_file", files::SECRET_ID);
+    }
+    Ok(draft.0)
 }

@@ -175,7 +175,8 @@ fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
     // `vault login` writes the second, and renames it to the first.
     let names = [".vault-token", ".vault-token.tmp"];
     let token = user_home().into_iter().flat_map(move |home| names.map(|name| home.join(name)));
-    let all = state_folders().chain(token).chain(spec.hidden.iter().cloned());
+    let own_key = crate::transport::path_from_env(crate::transport::TOKEN_FILE);
+    let all = state_folders().chain(token).chain(own_key).chain(spec.hidden.iter().cloned());
     all.flat_map(path::absolute)
 }
 

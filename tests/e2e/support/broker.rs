@@ -67,7 +67,7 @@ fn launch(config: &Path, log: &Path, listen: &str) -> (Process, String) {
     let address = wait_for("the broker listens", || {
         let (has_exited, log) = (process.has_exited(), fs::read_to_string(log).unwrap());
         assert!(!has_exited, "the broker did not start: {}", &log[earlier..]);
-        Some(log[earlier..].split_once("listening on ")?.1.split_once('\n')?.0.to_owned())
+        Some(log[earlier..].split_once("listening on ")?.1.split_once(['"', '\n'])?.0.to_owned())
     });
     (process, address)
 }

@@ -1,0 +1,46 @@
+//! What probes and metrics ask of the broker.
+
+use std::time::{Duration, Instant};
+
+use super::{Broker, Result};
+use crate::ledger::{RevocationState, Target};
+use crate::telemetry::Vitals;
+use crate::time::Timestamp;
+
+impl Broker {
+    /// Whether the database and Vault both answer. Anyone may ask, so those who ask at the same
+    /// time share one check.
+    pub async fn ready(&self) -> Result<()> {
+        let asked = Instant::now();
+        let mut last = self.last_check.lock().await;
+        if let Some((outcome, _)) = last.as_ref().filter(|(_, ended)| asked < *ended) {
+            return outcome.clone();
+        }
+        let check = async {
+            self.store.read().entry(0).await?;
+            self.vault.whoami().await?;
+            Ok(())
+        };
+        last.insert((check.await, Instant::now())).0.clone()
+    }
+
+    pub async fn vitals(&self) -> Result<Vitals> {
+        let (mut db, now) = (self.store.read(), Timestamp::now());
+        let (live, unfinished) =
+            (db.live_credentials(&Target::All).await?, db.unfinished_receipts().await?);
+        let longest_wait_for = |state: RevocationState| {
+            let waiting = unfinished.iter().filter(|receipt| receipt.state < state);
+            waiting.map(|it| now.since(it.revocation.ordered_at)).max().unwrap_or(Duration::ZERO)
+        };
+        let cap = self.settings.limits.live_credentials_per_skill.get();
+        Ok(Vitals {
+            live_credentials: live.values().sum(),
+            fullest_skill: live.values().max().map_or(0.0, |most| *most as f64 / f64::from(cap)),
+            open_findings: db.open_findings().await?.open_findings,
+            ledger_entries: db.tree().await?.size(),
+            uncut: longest_wait_for(RevocationState::Cut),
+            incomplete: longest_wait_for(RevocationState::Complete),
+            audit_lag: db.coverage().await?.complete_until().map(|until| now.since(until)),
+        })
+    }
+}
