@@ -24,5 +24,5 @@ pub use operation::{
     undeclared, without_dots,
 };
 pub use refusal::Refusal;
-pub use relay::RelayedCall;
+pub use relay::{RelayedCall, VaultAccess};
 pub use review::{Rejection, Review, Signed, Verdict};

@@ -4,7 +4,32 @@ use percent_encoding::percent_decode_str;
 use url::{Url, form_urlencoded};
 
 use super::Denied;
-use crate::manifest::{Capability, VaultGrant, VaultPath};
+use crate::manifest::{Capability, Manifest, Rules, SkillId, VaultGrant, VaultPath};
+
+/// What one skill's own token is for.
+pub struct VaultAccess {
+    pub skill_id: SkillId,
+    pub grants: Vec<VaultGrant>,
+    pub rules: Rules,
+}
+
+impl VaultAccess {
+    /// Names the entry that is missing, unless it could never be approved.
+    fn refusal(&self, path: &str, capabilities: &[Capability]) -> Denied {
+        let Ok(path) = path.parse::<VaultPath>() else {
+            return Denied::new("no skill may call this path");
+        };
+        let names = capabilities.iter().map(Capability::to_string).collect::<Vec<_>>().join(", ");
+        let entry = format!("credentials.vault: [{{path: {path}, capabilities: [{names}]}}]");
+        let mut asking = Manifest::default();
+        let capabilities = capabilities.iter().copied().collect();
+        asking.credentials.vault.push(VaultGrant { path, capabilities });
+        match asking.check(&self.skill_id, &self.rules) {
+            Ok(()) => Denied::new("the manifest does not grant it").unless(entry),
+            Err(_) => Denied::new("it is another skill's, or otherwise closed to this one"),
+        }
+    }
+}
 
 /// A call that may go to Vault, which is sent from these parts and never from the skill's text.
 #[derive(Debug, PartialEq)]
@@ -18,7 +43,7 @@ impl RelayedCall {
     /// Vault checks its policies too, but a login endpoint works whatever token it is shown, and
     /// the endpoints that need none are not the skill's to reach either.
     pub fn judge(
-        grants: &[VaultGrant],
+        access: &VaultAccess,
         method: &str,
         raw_path: &str,
         raw_query: &str,
@@ -45,6 +70,7 @@ impl RelayedCall {
             query.push(("list".into(), "true".into()));
         }
 
+        let grants = &access.grants;
         let name = path.trim_end_matches('/');
         let is_granted = grants.iter().any(|grant| {
             let covers_folder =
@@ -55,13 +81,7 @@ impl RelayedCall {
         if is_granted || is_housekeeping(grants, &path, any_of) {
             return Ok(Self { path, query, method });
         }
-        let Ok(grantable) = name.parse::<VaultPath>() else {
-            return Err(Denied::new("no skill may call this path"));
-        };
-        let capabilities = any_of.iter().map(Capability::to_string).collect::<Vec<_>>().join(", ");
-        Err(Denied::new("the manifest does not grant it").unless(format!(
-            "credentials.vault: [{{path: {grantable}, capabilities: [{capabilities}]}}]"
-        )))
+        Err(access.refusal(name, any_of))
     }
 
     /// The supervisor's own read of a `secrets` path.
@@ -136,8 +156,10 @@ mod tests {
             {"path": "database/creds/ro", "capabilities": ["read"]},
         ]);
         let grants: Vec<VaultGrant> = serde_json::from_value(grants).unwrap();
+        let access =
+            VaultAccess { skill_id: "git".parse().unwrap(), grants, rules: Rules::default() };
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let call = RelayedCall::judge(&grants, method, path, query)?;
+        let call = RelayedCall::judge(&access, method, path, query)?;
         Ok(call.url(&"https://vault.test".parse().unwrap()))
     }
 
@@ -198,6 +220,7 @@ mod tests {
             Some("credentials.vault: [{path: kv/team, capabilities: [read]}]")
         );
         assert_eq!(entry("/v1/sys/health"), None);
+        assert_eq!(entry("/v1/secret/data/skills/github/api"), None);
     }
 
     proptest! {

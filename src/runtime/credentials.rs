@@ -16,8 +16,8 @@ use super::vault::Vault;
 use crate::api::{RunCredentials, RunStarted};
 use crate::client::Client;
 use crate::ledger::RunId;
-use crate::manifest::{Manifest, SecretBinding};
-use crate::policy::RelayedCall;
+use crate::manifest::{SecretBinding, Skill};
+use crate::policy::{RelayedCall, VaultAccess};
 use crate::time::Timestamp;
 
 /// How long before its end a credential is followed by the next, at most.
@@ -55,7 +55,7 @@ impl Term {
 
 impl Credentials {
     pub fn new(
-        manifest: &Manifest,
+        Skill { id, manifest, .. }: &Skill,
         started: &RunStarted,
         asked_at: Timestamp,
         journal: &Arc<Journal>,
@@ -63,8 +63,9 @@ impl Credentials {
         let term = Term::new(started.credentials.clone(), asked_at);
         let vault = Arc::new(Vault::new(started.vault.clone(), journal.clone()));
         let relay = started.credentials.skill.clone().map(|credential| {
-            let grants = manifest.credentials.vault.clone();
-            Arc::new(Relay::new(grants, credential, term.ends(), vault.clone(), journal.clone()))
+            let (grants, rules) = (manifest.credentials.vault.clone(), started.rules.clone());
+            let access = VaultAccess { skill_id: id.clone(), grants, rules };
+            Arc::new(Relay::new(access, credential, term.ends(), vault.clone(), journal.clone()))
         });
         let uses = manifest.limits(&started.rules).uses;
         let stand_ins = Arc::new(StandIns::new(uses, term.ends(), journal.clone()));

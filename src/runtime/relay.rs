@@ -19,8 +19,7 @@ use super::lock;
 use super::vault::{Payload, Reply, Vault};
 use crate::api::IssuedCredential;
 use crate::ledger::BlockKind;
-use crate::manifest::VaultGrant;
-use crate::policy::{Denied, RelayedCall};
+use crate::policy::{Denied, RelayedCall, VaultAccess};
 use crate::secret::Secret;
 use crate::time::Timestamp;
 
@@ -28,7 +27,7 @@ use crate::time::Timestamp;
 const MAX_CONNECTIONS: usize = 256;
 
 pub struct Relay {
-    grants: Vec<VaultGrant>,
+    access: VaultAccess,
     vault: Arc<Vault>,
     journal: Arc<Journal>,
     /// The skill's `VAULT_TOKEN`, which goes on standing for the credentials that follow it.
@@ -64,7 +63,7 @@ impl Current {
 
 impl Relay {
     pub fn new(
-        grants: Vec<VaultGrant>,
+        access: VaultAccess,
         credential: IssuedCredential,
         ends: Timestamp,
         vault: Arc<Vault>,
@@ -73,7 +72,7 @@ impl Relay {
         let first_token = credential.client_token.clone();
         journal.never_record(&first_token);
         let current = Mutex::new(Current::new(credential, ends));
-        Self { grants, vault, journal, first_token, current, room: Semaphore::new(MAX_CONNECTIONS) }
+        Self { access, vault, journal, first_token, current, room: Semaphore::new(MAX_CONNECTIONS) }
     }
 
     pub fn token(&self) -> Secret {
@@ -107,7 +106,7 @@ impl Relay {
             failure(StatusCode::FORBIDDEN, &format!("permission denied: {denied}"))
         };
         let judged = (self.check_headers(&head.headers))
-            .and_then(|()| RelayedCall::judge(&self.grants, head.method.as_str(), path, query));
+            .and_then(|()| RelayedCall::judge(&self.access, head.method.as_str(), path, query));
         let call = match judged {
             Ok(call) => call,
             Err(denied) => return block(denied),

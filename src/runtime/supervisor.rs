@@ -89,7 +89,7 @@ pub async fn supervise(
     let (journal, lines) = Journal::new(redactor);
     let printer = tokio::spawn(print_lines(lines, print));
     let journal = Arc::new(journal);
-    let credentials = Credentials::new(manifest, &started, asked_at, &journal);
+    let credentials = Credentials::new(&job.skill, &started, asked_at, &journal);
     let stand_ins = credentials.stand_ins.clone();
     let egress = Egress::new(manifest.clone(), upstream, stand_ins, journal.clone(), tasks.clone());
     let fresh_until =

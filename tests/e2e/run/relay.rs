@@ -36,7 +36,7 @@ fn only_this_token_reaches_only_its_own_paths() {
     let own = "-H \"X-Vault-Token: $VAULT_TOKEN\"";
     let theirs = format!("secret/data/skills/{}/api", sibling.id);
     let calls = [
-        (format!("{own} $V/{theirs}"), "the manifest does not grant it"),
+        (format!("{own} $V/{theirs}"), "it is another skill's"),
         (format!("-H 'X-Vault-Token: {other_token}' $V/{theirs}"), "only this run's"),
         (format!("-H 'Authorization: Bearer {other_token}' $V/$OWN/api"), "only this run's"),
         ("$V/sys/health".into(), "only this run's"),
