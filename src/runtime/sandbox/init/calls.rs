@@ -3,6 +3,7 @@
 use libc::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, c_long};
 use rustix::fs::{Access, FileType, Mode, OFlags, RenameFlags};
 
+use super::alteration::Alteration;
 use super::filter::{SYS_FCHMODAT2, Test};
 use super::names::Name;
 
@@ -14,17 +15,6 @@ pub enum Request {
     Rename(Name, Name, RenameFlags),
     Link(Name, Name),
     Alter(Name, Alteration),
-}
-
-pub enum Alteration {
-    /// Only asks whether it could.
-    Ask(Access),
-    Length(u64),
-    Mode(Mode),
-    Owner(u32, u32),
-    /// The address of two times, and the nanoseconds in the unit of their fractions, if they have any.
-    Times(u64, Option<i64>),
-    Attribute,
 }
 
 pub struct Call {

@@ -10,15 +10,15 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW, Uid,
-    access, chmod, chownat, ftruncate, linkat, mkdirat, mknodat, open, openat, renameat_with,
-    symlinkat, unlinkat, utimensat,
+    AtFlags, FileType, Mode, OFlags, RenameFlags, linkat, mkdirat, mknodat, open, openat,
+    renameat_with, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use rustix::process::umask;
 
 use super::access::ALLOWS_MOVES;
-use super::calls::{self, Alteration, CHANGING, Call, Request};
+use super::alteration::Alteration;
+use super::calls::{self, CHANGING, Call, Request};
 use super::filter::{Rule, hold};
 use super::held::{Answer, Held, Outcome};
 use super::names::{Ending, Name};
@@ -245,27 +245,7 @@ impl Files {
             return Err(Errno::ACCESS.into());
         }
         allowed?;
-        // This name leads to the very file, and no further even if that is a symlink.
-        let name = name_of(&file);
-        Ok(match alteration {
-            Alteration::Ask(how) => access(name, how),
-            Alteration::Length(length) => {
-                let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-                ftruncate(open(name, flags, Mode::empty())?, length)
-            }
-            Alteration::Mode(_) if found.is_symlink() => Err(Errno::OPNOTSUPP),
-            Alteration::Mode(mode) => chmod(name, mode),
-            Alteration::Owner(user, group) => {
-                let user = (user != u32::MAX).then(|| Uid::from_raw(user));
-                let group = (group != u32::MAX).then(|| Gid::from_raw(group));
-                chownat(&file, "", user, group, AtFlags::EMPTY_PATH)
-            }
-            Alteration::Times(address, unit) => {
-                utimensat(CWD, name, &times(held, address, unit)?, AtFlags::empty())
-            }
-            // Programs that copy attributes know this answer from other file systems.
-            Alteration::Attribute => Err(Errno::OPNOTSUPP),
-        }?)
+        Ok(alteration.apply(held, &file, &found)?)
     }
 }
 
@@ -282,20 +262,4 @@ fn inspect(file: OwnedFd) -> Result<(File, Metadata), Errno> {
     let file = File::from(file);
     let found = file.metadata().or(Err(Errno::IO))?;
     Ok((file, found))
-}
-
-fn times(held: &Held, address: u64, unit: Option<i64>) -> Result<Timestamps, Errno> {
-    let number = |index: u64| {
-        let mut bytes = [0; 8];
-        held.read(address.wrapping_add(8 * index), &mut bytes).map(|()| i64::from_ne_bytes(bytes))
-    };
-    let time = |index| match unit {
-        _ if address == 0 => Ok(Timespec { tv_sec: 0, tv_nsec: UTIME_NOW }),
-        None => Ok(Timespec { tv_sec: number(index)?, tv_nsec: 0 }),
-        Some(unit) => {
-            let tv_nsec = number(2 * index + 1)?.saturating_mul(unit);
-            Ok::<_, Errno>(Timespec { tv_sec: number(2 * index)?, tv_nsec })
-        }
-    };
-    Ok(Timestamps { last_access: time(0)?, last_modification: time(1)? })
 }

@@ -1,6 +1,7 @@
 //! Process 1 of the sandbox. When it ends, the kernel kills every other.
 
 mod access;
+mod alteration;
 mod calls;
 mod files;
 mod filter;
