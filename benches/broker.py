@@ -12,6 +12,13 @@ from .vault import Vault
 
 Manifest = Mapping[str, object]
 
+# One caller and one skill stand in for a fleet here. The limits are still checked.
+LIMITS = """
+[limits]
+issuances_per_minute = 10_000_000
+live_credentials_per_skill = 10_000_000
+"""
+
 
 @dataclass(frozen=True)
 class Skill:
@@ -99,6 +106,8 @@ def start_broker(vault: Vault, database: str | None = None) -> Iterator[Broker]:
         if vault.audit_file:
             setup += ["--audit-file", vault.audit_file]
         run(setup, environment(folder / "home", **as_admin(vault)))
+        with (folder / "state/skillkey.toml").open("a") as config:
+            config.write(LIMITS)
         key = run(["sh", "-c", '. ./env; printf %s "$SKILLKEY_TOKEN"'], cwd=folder / "state")
         port = free_port()
         with serve(folder, port) as pid:

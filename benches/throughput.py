@@ -19,8 +19,8 @@ def per_second(call: Call, seconds: int) -> float:
         print(*lines, sep="\n", file=script, flush=True)
         load = ["-t1", "-c32", f"-d{seconds}", "--timeout", "30", "--script", script.name]
         report = run(["wrk", *load, f"http://127.0.0.1:{call.port}{call.path}"])
-    if "Non-2xx" in report or "Socket errors" in report:
-        raise RuntimeError(f"some requests failed: {report}")
+    if re.search(r"Non-2xx|Socket errors|\b0 requests", report):
+        raise RuntimeError(f"requests failed, or none was answered: {report}")
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
