@@ -5,7 +5,18 @@ import signal
 import sys
 import time
 
-from . import cutoff, egress, latency, ledger, onboarding, reconcile, startup, stop, throughput
+from . import (
+    console,
+    cutoff,
+    egress,
+    latency,
+    ledger,
+    onboarding,
+    reconcile,
+    startup,
+    stop,
+    throughput,
+)
 from .measure import HEADER, Size
 
 TOPICS = {
@@ -17,6 +28,7 @@ TOPICS = {
     "egress": egress.rows,
     "reconcile": reconcile.rows,
     "ledger": ledger.rows,
+    "console": console.rows,
     "onboarding": onboarding.rows,
 }
 

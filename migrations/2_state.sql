@@ -172,3 +172,45 @@ CREATE TABLE operations (
 CREATE INDEX operations_by_content ON operations (content, expires_at);
 CREATE INDEX operations_by_age ON operations (proposed_at);
 CREATE INDEX operations_pending ON operations (expires_at) WHERE status = 'pending';
+
+-- Summaries of the ledger, made behind it so that issuance never waits for them. They hold nothing
+-- of their own: empty all four and the broker builds them again.
+CREATE TABLE summary_progress (
+    only_row BIGINT PRIMARY KEY,
+    next_seq BIGINT NOT NULL
+);
+
+CREATE TABLE summary_activity (
+    skill_id  TEXT NOT NULL,
+    step      BIGINT NOT NULL, -- a minute or an hour
+    starts_at BIGINT NOT NULL,
+    issued    BIGINT NOT NULL,
+    used      BIGINT NOT NULL,
+    blocked   BIGINT NOT NULL,
+    PRIMARY KEY (skill_id, step, starts_at)
+);
+CREATE INDEX summary_activity_by_time ON summary_activity (step, starts_at);
+
+CREATE TABLE summary_paths (
+    path      TEXT NOT NULL,
+    skill_id  TEXT NOT NULL,
+    operation TEXT NOT NULL,
+    allowed   BIGINT NOT NULL,
+    times     BIGINT NOT NULL,
+    first_at  BIGINT NOT NULL,
+    last_at   BIGINT NOT NULL,
+    PRIMARY KEY (path, skill_id, operation, allowed)
+);
+
+CREATE TABLE summary_topics (
+    topic TEXT NOT NULL,
+    seq   BIGINT NOT NULL,
+    PRIMARY KEY (topic, seq)
+);
+
+-- Only the browser has the key to `sealed_token`, so the database alone signs nobody in.
+CREATE TABLE console_sessions (
+    digest       TEXT PRIMARY KEY,
+    sealed_token TEXT NOT NULL,
+    expires_at   BIGINT NOT NULL
+);

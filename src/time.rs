@@ -32,6 +32,11 @@ impl Timestamp {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 
+    /// The start of the interval that holds it, counting intervals of that length from 1970.
+    pub fn floor(self, length: Duration) -> Self {
+        Self(self.0 - self.0.rem_euclid(millis(length).max(1)))
+    }
+
     /// Zero once it has passed.
     pub fn remaining(self) -> Duration {
         self.since(Self::now())

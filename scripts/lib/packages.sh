@@ -23,6 +23,7 @@ package_of() {
     case $1:$2 in
     *:bwrap) echo bubblewrap ;;
     *:node) echo nodejs ;;
+    apt-get:chromedriver) echo chromium-driver ;;
     apt-get:initdb) echo postgresql ;;
     apt-get:javac) echo default-jdk-headless ;;
     apt-get:psql) echo postgresql-client ;;

@@ -1,5 +1,6 @@
 //! The wire types of the HTTP API, shared by the server and the client.
 
+mod activity;
 mod audit;
 mod credentials;
 mod operations;
@@ -8,7 +9,9 @@ mod registry;
 mod revocations;
 mod runs;
 mod schema;
+mod search;
 
+pub use activity::*;
 pub use audit::*;
 pub use credentials::*;
 pub use operations::*;
@@ -16,6 +19,7 @@ pub use problem::{Code, Problem};
 pub use registry::*;
 pub use revocations::*;
 pub use runs::*;
+pub use search::*;
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// For a submission, which lists up to 20,000 files, and for a batch of audit lines.

@@ -13,6 +13,8 @@ use crate::policy::Refusal;
 pub enum Code {
     MalformedRequest,
     Unauthenticated,
+    /// A form in the console that another site may have sent.
+    ForgedForm,
     NotFound,
     MethodNotAllowed,
     Conflict,
@@ -50,6 +52,7 @@ impl Code {
         match self {
             Self::MalformedRequest => 400,
             Self::Unauthenticated => 401,
+            Self::ForgedForm => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::Conflict

@@ -1,5 +1,6 @@
 //! The JSON Schemas of the API's scalars. Each admits all that its type does, and perhaps more.
 
+use super::SearchTerm;
 use crate::ledger::{
     Accessor, CredentialId, FindingId, Label, OperationId, PublicKey, Reason, RevocationId, RunId,
 };
@@ -25,6 +26,7 @@ scalars! {
     Reason {"type": "string", "minLength": 1, "maxLength": 4000}
     RevocationId {"type": "string", "pattern": "^rev_[0-9A-Fa-f]{32}$"}
     RunId {"type": "string", "pattern": "^run_[0-9A-Fa-f]{32}$"}
+    SearchTerm {"type": "string", "minLength": 1}
     Secret {"type": "string", "format": "password"}
     Signer {"type": "string"}
     SkillGlob {"type": "string", "pattern": r"^[a-z0-9*]+([.-][a-z0-9*]+)*$", "maxLength": 64}

@@ -15,7 +15,10 @@ mod release;
 mod revoke;
 mod rules;
 mod runs;
+mod search;
+mod sessions;
 mod submit;
+mod summaries;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
@@ -41,6 +44,7 @@ pub use ledger::open_ledger;
 pub use limits::Limits;
 pub use reconcile::Replay;
 pub use revoke::revoke_directly;
+pub use summaries::History;
 
 type Result<T> = std::result::Result<T, Problem>;
 

@@ -28,7 +28,7 @@ impl From<Rules> for Rulebook {
 }
 
 impl Broker {
-    pub(super) fn rules(&self) -> Arc<Rules> {
+    pub fn rules(&self) -> Arc<Rules> {
         self.rulebook.borrow().in_force.clone()
     }
 

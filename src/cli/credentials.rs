@@ -1,12 +1,14 @@
 //! `skillkey issue`, `credentials` and `release`.
 
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::output::{joined, note, or_dash};
+use super::operate::files::{cannot_write, write_private};
+use super::output::{Page, joined, note, or_dash};
 use super::values::seconds;
 use super::{Failure, Output};
-use crate::api::{CredentialFilter, CredentialRequest, CredentialView, Scope};
+use crate::api::{CredentialFilter, CredentialRequest, CredentialView, IssuedCredential, Scope};
 use crate::client::Client;
 use crate::ledger::{CredentialId, CredentialState, Label};
 use crate::manifest::{ManifestHash, SkillId, VaultPath};
@@ -30,6 +32,9 @@ pub struct IssueArgs {
     /// A retry with the same key revokes the first token
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<Label>,
+    /// Write the token to this file, with mode 0600, and do not print it
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -57,16 +62,47 @@ pub async fn issue(args: IssueArgs, output: Output) -> Result<ExitCode, Failure>
         approved_scope: (!args.paths.is_empty())
             .then(|| Scope { paths: args.paths.into_iter().collect() }),
     };
-    let issued = Client::from_env()?.issue(&request, args.idempotency_key.as_ref()).await?;
-    output.report(&issued, |page| {
+    let (client, file) =
+        (Client::from_env()?, args.token_file.as_deref().map(replaceable).transpose()?);
+    let issued = client.issue(&request, args.idempotency_key.as_ref()).await?;
+    let handed_over = hand_over(&issued, file.as_deref(), output);
+    if handed_over.is_err() {
+        // Nobody has the token. If this fails too, it expires.
+        let _ = client.release(&issued.credential_id).await;
+    }
+    handed_over.map(|()| ExitCode::SUCCESS)
+}
+
+/// The file is replaced, never written through, so a link or a device of that name would be lost.
+fn replaceable(file: &Path) -> Result<PathBuf, Failure> {
+    if file.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Failure::usage(format_args!("{} is not a regular file", file.display())));
+    }
+    std::path::absolute(file).map_err(cannot_write(file))
+}
+
+fn hand_over(
+    issued: &IssuedCredential,
+    file: Option<&Path>,
+    output: Output,
+) -> Result<(), Failure> {
+    let mut report = serde_json::json!(issued);
+    if let (Some(file), Some(fields)) = (file, report.as_object_mut()) {
+        write_private(file, &issued.client_token)?;
+        fields.remove("client_token");
+        fields.insert("token_file".into(), file.to_string_lossy().into());
+    }
+    output.report(&report, |page| {
         page.line(format_args!("Issued {}", issued.credential_id));
-        page.field("token", issued.client_token.expose());
+        match file {
+            Some(file) => page.field("token file", file.display()),
+            None => page.field("token", issued.client_token.expose()),
+        }
         page.field("accessor", &issued.accessor);
         page.field("expires", issued.expires_at);
         page.field("uses", issued.num_uses);
         page.field("policies", joined(&issued.policy_names));
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 pub async fn list(
@@ -76,6 +112,12 @@ pub async fn list(
     let list = Client::from_env()?
         .credentials(&CredentialFilter { skill_id: skill, state, before, limit })
         .await?;
+    output.report(&list, |page| table(page, &list.credentials))?;
+    list.next.iter().for_each(|next| note(format_args!("there are more: add --before {next}")));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn table<'a>(page: &mut Page, credentials: impl IntoIterator<Item = &'a CredentialView>) {
     let row = |credential: &CredentialView| {
         [
             credential.credential_id.to_string(),
@@ -88,9 +130,7 @@ pub async fn list(
         ]
     };
     let header = ["CREDENTIAL", "SKILL", "STATE", "USES", "EXPIRES", "CALLER", "ACCESSOR"];
-    output.report(&list, |page| page.table(header, list.credentials.iter().map(row)))?;
-    list.next.iter().for_each(|next| note(format_args!("there are more: add --before {next}")));
-    Ok(ExitCode::SUCCESS)
+    page.table(header, credentials.into_iter().map(row));
 }
 
 pub async fn release(id: CredentialId, output: Output) -> Result<ExitCode, Failure> {

@@ -9,12 +9,14 @@ mod init;
 mod inventory;
 mod keys;
 mod ledger;
+mod manual;
 mod operate;
 mod output;
 mod reconcile;
 mod review;
 mod revoke;
 mod run;
+mod search;
 mod sign;
 mod values;
 
@@ -99,6 +101,19 @@ enum Command {
         #[command(subcommand)]
         command: Option<reconcile::FindingsCommand>,
     },
+    /// Find an accessor's credential, or who could read a Vault path and who did
+    Search {
+        /// An accessor, a credential's ID, or a path or folder in Vault
+        text: String,
+    },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, or write one for every command
+    Man {
+        /// Write all the pages here, such as ~/.local/share/man/man1
+        #[arg(long, value_name = "DIR")]
+        dir: Option<std::path::PathBuf>,
+    },
     /// Read, export and verify the ledger
     #[command(subcommand)]
     Ledger(ledger::Command),
@@ -138,6 +153,9 @@ pub fn main() -> ExitCode {
         Command::Revocations { id } => block_on(revoke::list(id, output)),
         Command::Reconcile(args) => block_on(reconcile::run(args, output)),
         Command::Findings { command } => block_on(reconcile::findings(command, output)),
+        Command::Search { text } => block_on(search::run(text, output)),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { dir } => manual::pages(dir.as_deref()),
         Command::Ledger(command) => block_on(ledger::run(command, output)),
     };
     outcome.unwrap_or_else(|failure| output.fail(&failure))

@@ -40,11 +40,7 @@ impl Output {
         } else {
             describe(&mut page);
         }
-        match io::stdout().write_all(page.0.as_bytes()) {
-            // A reader such as `head` has all that it wants.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written.map_err(write_failure),
-        }
+        print(page.0.as_bytes())
     }
 
     pub fn fail(self, failure: &Failure) -> ExitCode {
@@ -52,6 +48,15 @@ impl Output {
         // The line above has already said it, if this cannot.
         let _ = self.report(failure, |_| {});
         failure.exit.into()
+    }
+}
+
+/// For text that is all our own.
+pub fn print(text: &[u8]) -> Result<(), Failure> {
+    match io::stdout().write_all(text) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(write_failure),
     }
 }
 

@@ -156,6 +156,10 @@ impl Client {
         self.get("ledger", filter).await
     }
 
+    pub async fn search(&self, query: &SearchQuery) -> Result<SearchResult, Problem> {
+        self.get("search", query).await
+    }
+
     pub async fn ledger_head(&self) -> Result<LedgerHead, Problem> {
         self.get("ledger/head", &()).await
     }

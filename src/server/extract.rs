@@ -93,6 +93,6 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 }
 
 /// Without axum's opening words, and without the bulk of a long value that it quotes.
-fn cause(rejection: &str) -> String {
+pub fn cause(rejection: &str) -> String {
     rejection.split_once(": ").map_or(rejection, |(_, cause)| cause).chars().take(600).collect()
 }

@@ -33,7 +33,7 @@ pub async fn guard(
     Ok(response)
 }
 
-fn bearer(headers: &HeaderMap) -> Result<Secret, Problem> {
+pub fn bearer(headers: &HeaderMap) -> Result<Secret, Problem> {
     let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     match value.and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {

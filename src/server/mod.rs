@@ -1,6 +1,7 @@
 //! The HTTP API: routes, authentication and the shape of errors. The rules are the broker's.
 
 mod connection;
+mod console;
 mod extract;
 mod guard;
 mod observe;

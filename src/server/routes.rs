@@ -30,7 +30,7 @@ pub fn all(broker: Arc<Broker>) -> Router {
     const GET: Method = Method::GET;
     const POST: Method = Method::POST;
     const DELETE: Method = Method::DELETE;
-    Table::new(broker)
+    Table::new(broker.clone())
         .add(GET, "whoami", None, whoami, "Show the caller")
         .add(GET, "keys", ManageKeys, keys, "List API keys")
         .add(POST, "keys", ManageKeys, add_key, "Add an API key")
@@ -72,6 +72,8 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add(POST, "reconciliations", Reconcile, reconcile, "Compare the ledger with Vault")
         .add(GET, "findings", ReadEverything, findings, "List open findings")
         .add(POST, "findings/{id}/acknowledge", Acknowledge, acknowledge, "Acknowledge a finding")
+        .add(GET, "activity", ReadEverything, activity, "Count issuances, uses and blocks")
+        .add(GET, "search", ReadEverything, search, "Look up an accessor or a Vault path")
         .add(GET, "ledger", ReadEverything, ledger, "List ledger entries")
         .add(GET, "ledger/head", ReadEverything, ledger_head, "Show a signed checkpoint")
         .add(GET, "ledger/export", ReadEverything, export, "Export the ledger")
@@ -80,6 +82,7 @@ pub fn all(broker: Arc<Broker>) -> Router {
         .add_public("/healthz", alive, "Whether the broker runs")
         .add_public("/readyz", ready, "Whether it reaches Vault and its database")
         .finish()
+        .merge(super::console::routes(broker))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -281,6 +284,14 @@ async fn acknowledge(
     Body(acknowledgement): Body<Acknowledgement>,
 ) -> Reply<Acknowledged> {
     app.acknowledge(&who, id, acknowledgement).await.map(Json)
+}
+
+async fn activity(app: App, who: Who, Query(query): Query<ActivityQuery>) -> Reply<Activity> {
+    app.activity(&who, query).await.map(Json)
+}
+
+async fn search(app: App, who: Who, Query(query): Query<SearchQuery>) -> Reply<SearchResult> {
+    app.search(&who, &query).await.map(Json)
 }
 
 async fn ledger(app: App, who: Who, Query(filter): Query<LedgerFilter>) -> Reply<LedgerPage> {

@@ -13,7 +13,9 @@ mod operations;
 mod registry;
 mod revocations;
 mod runs;
+mod sessions;
 mod sql;
+mod summaries;
 mod writer;
 
 pub use audit::{Coverage, Silence};
@@ -25,6 +27,7 @@ pub use operations::StoredOperation;
 pub use registry::StoredVersion;
 pub use runs::Run;
 pub use sql::Db;
+pub use summaries::{Summary, Topic};
 pub use writer::Tx;
 
 type Result<T> = std::result::Result<T, crate::api::Problem>;

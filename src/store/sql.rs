@@ -242,7 +242,7 @@ macro_rules! tuple_rows {
         }
     )+};
 }
-tuple_rows!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+tuple_rows!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
 
 /// Reads each field from the column of its name, and those under `json` from JSON text.
 macro_rules! named_row {

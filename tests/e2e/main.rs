@@ -10,9 +10,12 @@
 
 mod broker;
 mod check;
+mod console;
+mod manual;
 mod onboard;
 mod run;
 mod sandbox;
 mod scripts;
 #[allow(dead_code, unused_imports, reason = "tests for some of it are still to come")]
 mod support;
+mod token_file;

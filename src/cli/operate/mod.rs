@@ -3,6 +3,6 @@
 pub mod dev;
 pub mod doctor;
 mod draft;
-mod files;
+pub mod files;
 pub mod serve;
 pub mod setup;

@@ -1,0 +1,80 @@
+//! Whose token is this? Who could read this path, and who did?
+
+use std::collections::BTreeSet;
+
+use super::{Broker, History, Result};
+use crate::api::{AuditSpan, Delivery, MAX_PAGE, PathGrant, SearchQuery, SearchResult};
+use crate::manifest::{Capability, SkillId, VaultPath};
+use crate::policy::Caller;
+use crate::store::{Coverage, StoredVersion, Topic};
+
+impl Broker {
+    /// It shows nothing of the skills that the caller's key is not for.
+    pub async fn search(&self, caller: &Caller, query: &SearchQuery) -> Result<SearchResult> {
+        let may_see = |skill_id: &SkillId| caller.require_skill(Some(skill_id)).is_ok();
+        let (mut db, text, paths) =
+            (self.fresh_summaries().await?, query.q.as_str(), query.q.paths());
+
+        let credential_id = match text.parse() {
+            Ok(accessor) => db.credential_with(&accessor).await?.map(|it| it.credential_id),
+            Err(_) => text.parse().ok(),
+        };
+        let credential = match credential_id {
+            Some(id) => db.credential_view(&id).await?.filter(|it| may_see(&it.skill_id)),
+            None => None,
+        };
+
+        let mut versions = db.versions(None).await?;
+        versions.retain(|version| may_see(&version.skill_id));
+        let (ids, word) = (versions.iter().map(|version| &version.skill_id), text.to_lowercase());
+        let skills: BTreeSet<_> = ids.filter(|id| id.as_str().contains(&word)).cloned().collect();
+        let approved = versions.iter().filter(|version| version.approval.is_some());
+        let could = approved.flat_map(|version| grants(version, &paths)).collect();
+
+        let mut did = db.path_uses(&paths, MAX_PAGE + 1).await?;
+        let has_more = did.len() > MAX_PAGE as usize;
+        did.truncate(MAX_PAGE as usize);
+        did.retain(|it| may_see(&it.skill_id));
+        let was_used = |path: &&String| did.iter().any(|it| it.path.trim_end_matches('/') == *path);
+        let History { entries: mut calls, next } = match paths.iter().find(was_used) {
+            Some(path) => History::on(&mut db, Topic::Path(path), query.before).await?,
+            None => History::default(),
+        };
+        calls.retain(|entry| entry.subject.skill_id.as_ref().is_some_and(may_see));
+
+        let (skills, audit_log) = (Vec::from_iter(skills), span(&db.coverage().await?));
+        Ok(SearchResult { credential, skills, could, did, has_more, calls, next, audit_log })
+    }
+}
+
+/// What the version has at any of `paths`, or below them.
+fn grants(version: &StoredVersion, paths: &[String]) -> Vec<PathGrant> {
+    let touches = |granted: &VaultPath| {
+        paths
+            .iter()
+            .any(|path| granted.covers(path) || granted.as_str().starts_with(&format!("{path}/")))
+    };
+    let (credentials, read) = (&version.manifest.credentials, BTreeSet::from([Capability::Read]));
+    let own = credentials.vault.iter().map(|it| (&it.path, &it.capabilities, Delivery::Token));
+    let delivered = credentials.secrets.iter().map(|secret| {
+        let through = if secret.hosts.is_empty() { Delivery::Value } else { Delivery::StandIn };
+        (&secret.path, &read, through)
+    });
+    let found: BTreeSet<_> = own.chain(delivered).filter(|(path, ..)| touches(path)).collect();
+    let grant = |(path, capabilities, through): (&VaultPath, &BTreeSet<_>, _)| PathGrant {
+        skill_id: version.skill_id.clone(),
+        manifest_hash: version.manifest_hash.clone(),
+        status: version.standing(),
+        path: path.clone(),
+        capabilities: capabilities.clone(),
+        through,
+    };
+    found.into_iter().map(grant).collect()
+}
+
+fn span(coverage: &Coverage) -> Option<AuditSpan> {
+    let (from, until) =
+        (coverage.start()?, coverage.nodes.iter().map(|it| it.last_entry_at).max()?);
+    let has_gaps = coverage.complete_until().is_some_and(|marked| !coverage.spans(from, marked));
+    Some(AuditSpan { from, until, has_gaps })
+}
