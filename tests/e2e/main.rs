@@ -11,6 +11,7 @@
 mod broker;
 mod check;
 mod console;
+mod deploy;
 mod manual;
 mod onboard;
 mod run;
