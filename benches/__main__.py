@@ -3,7 +3,6 @@
 import argparse
 import signal
 import sys
-import time
 
 from . import (
     console,
@@ -44,12 +43,10 @@ def main() -> None:
 
     # Unwinding stops the servers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    table = [HEADER]
+    print(HEADER, flush=True)
     for topic in arguments.topics or TOPICS:
-        began = time.monotonic()
-        table += map(str, TOPICS[topic](Size(arguments.quick)))
-        print(f"Measured {topic} in {time.monotonic() - began:.0f} s", file=sys.stderr)
-    print(*table, sep="\n")
+        for row in TOPICS[topic](Size(arguments.quick)):
+            print(row, flush=True)
 
 
 main()
