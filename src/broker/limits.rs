@@ -155,6 +155,7 @@ impl Rates {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -184,6 +185,21 @@ mod tests {
                 prop_assert!(f64::from(granted) <= f64::from(rate) * (1.0 + minutes) + 0.001);
             }
         }
+    }
+
+    #[tokio::test]
+    async fn past_the_turns_callers_wait_in_order_and_past_the_queue_they_are_refused_at_once() {
+        let limiter =
+            Limiter::new(Limits { issuances_at_once: NonZeroU16::MIN, ..Limits::default() });
+        let caller = Caller::new("a".parse().unwrap(), []);
+        let turn = limiter.turn(&caller).await.unwrap();
+        let ask = || Box::pin(tokio::task::unconstrained(limiter.turn(&caller)));
+        let mut waiting = Vec::from_iter(std::iter::repeat_with(ask).take(MAX_WAITING));
+        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+        assert!(ask().now_or_never().unwrap().unwrap_err().is(Code::Overloaded));
+        drop(turn);
+        assert!((&mut waiting[1]).now_or_never().is_none());
+        assert!((&mut waiting[0]).now_or_never().unwrap().is_ok());
     }
 
     #[test]

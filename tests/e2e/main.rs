@@ -14,6 +14,7 @@ mod console;
 mod deploy;
 mod manual;
 mod onboard;
+mod production;
 mod run;
 mod sandbox;
 mod scripts;

@@ -52,7 +52,7 @@ impl World {
     }
 
     /// The kinds of the open findings after a reconciliation, each once and sorted.
-    fn findings(&self) -> Vec<String> {
+    pub fn findings(&self) -> Vec<String> {
         let mut found = kinds(self.reconcile()["findings"].as_array().unwrap());
         found.sort();
         found.dedup();

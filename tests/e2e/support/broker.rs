@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::Mutex;
 
 use rustix::process::Signal;
@@ -23,7 +23,11 @@ impl Broker {
         let [a, b] = hex::decode(skillkey::secret::random_hex::<2>()).unwrap()[..] else {
             unreachable!()
         };
-        let (process, address) = launch(config, &log, &format!("127.77.{a}.{}:0", b.clamp(1, 254)));
+        Self::start_at(config, log, &format!("127.77.{a}.{}:0", b.clamp(1, 254)))
+    }
+
+    pub fn start_at(config: &Path, log: PathBuf, listen: &str) -> Self {
+        let (process, address) = launch(config, &log, listen);
         Self { address, config: config.into(), log, process: Mutex::new(process) }
     }
 
@@ -34,6 +38,14 @@ impl Broker {
 
     pub fn signal(&self, signal: Signal) {
         self.process.lock().unwrap().signal(signal);
+    }
+
+    pub fn wait(&self) -> ExitStatus {
+        wait_for("the broker exits", || self.process.lock().unwrap().0.try_wait().unwrap())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.lock().unwrap().0.id()
     }
 
     pub fn restart(&self) {

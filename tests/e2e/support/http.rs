@@ -31,9 +31,13 @@ impl Api {
 
     /// `path` follows `/v1/`.
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
-        CLIENT
-            .request(method.parse().unwrap(), format!("{}/v1/{path}", self.address))
-            .bearer_auth(&self.token)
+        self.outside(method, &format!("v1/{path}"))
+    }
+
+    /// For a path that is not under `/v1/`.
+    pub fn outside(&self, method: &str, path: &str) -> RequestBuilder {
+        let url = format!("{}/{path}", self.address);
+        CLIENT.request(method.parse().unwrap(), url).bearer_auth(&self.token)
     }
 
     pub fn get(&self, path: &str) -> Reply {

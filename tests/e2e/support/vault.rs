@@ -14,6 +14,8 @@ use super::{Api, Process, Reply, Run, eventually, text, wait_for};
 pub struct Vault {
     /// With the root token.
     root: Api,
+    /// Answers only if it was started with certificates.
+    pub tls_address: String,
     unseal_key: String,
     pub process: Process,
     _folder: TempDir,
@@ -30,18 +32,35 @@ impl Deref for Vault {
 impl Vault {
     /// With KV v2 at `secret/`.
     pub fn start(on_raft: bool) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        // Another test can take the port before Vault does.
-        let (process, anonymous) = wait_for("Vault has a port", || launch(folder.path(), on_raft));
-        let keys =
-            anonymous.post("sys/init", json!({"secret_shares": 1, "secret_threshold": 1})).ok();
-        let (root, unseal_key) =
-            (anonymous.with(&text(&keys["root_token"])), text(&keys["keys"][0]));
-        let vault = Self { root, unseal_key, process, _folder: folder };
+        Self::start_with(on_raft, None)
+    }
+
+    /// `certificates` is a folder with `cert.pem` and `key.pem`, for a second listener.
+    pub fn start_with(on_raft: bool, certificates: Option<&Path>) -> Self {
+        let mut vault = Self::sealed(on_raft, certificates);
+        let keys = vault.post("sys/init", json!({"secret_shares": 1, "secret_threshold": 1})).ok();
+        (vault.root.token, vault.unseal_key) = (text(&keys["root_token"]), text(&keys["keys"][0]));
         vault.unseal();
         vault.post("sys/mounts/secret", json!({"type": "kv-v2"})).ok();
         eventually("KV is ready", || vault.get("secret/config").status == 200);
         vault
+    }
+
+    /// Another node in this one's Raft cluster.
+    pub fn follower(&self) -> Self {
+        let mut node = Self::sealed(true, None);
+        node.post("sys/storage/raft/join", json!({"leader_api_addr": self.address})).ok();
+        (node.root.token, node.unseal_key) = (self.token.clone(), self.unseal_key.clone());
+        node.unseal();
+        node
+    }
+
+    fn sealed(on_raft: bool, certificates: Option<&Path>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        // Another test can take the port before Vault does.
+        let (process, root, tls_address) =
+            wait_for("Vault has a port", || launch(folder.path(), on_raft, certificates));
+        Self { root, tls_address, unseal_key: String::new(), process, _folder: folder }
     }
 
     pub fn seal(&self) {
@@ -84,19 +103,31 @@ impl Vault {
     }
 }
 
-fn launch(folder: &Path, on_raft: bool) -> Option<(Process, Api)> {
-    let [address, cluster] = [(); 2]
+fn launch(
+    folder: &Path,
+    on_raft: bool,
+    certificates: Option<&Path>,
+) -> Option<(Process, Api, String)> {
+    let [address, cluster, tls, tls_cluster] = [(); 4]
         .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
         .map(|it| it.local_addr().unwrap());
     let storage = if on_raft {
-        json!({"raft": {"path": folder, "performance_multiplier": "1"}})
+        json!({"raft": {"path": folder, "performance_multiplier": "1", "autopilot_update_interval": "1s", "autopilot_reconcile_interval": "2s"}})
     } else {
         json!({"inmem": {}})
     };
+    let mut listeners =
+        vec![json!({"tcp": {"address": address, "cluster_address": cluster, "tls_disable": true}})];
+    listeners.extend(certificates.map(|folder| {
+        json!({"tcp": {
+            "address": tls, "cluster_address": tls_cluster,
+            "tls_cert_file": folder.join("cert.pem"), "tls_key_file": folder.join("key.pem"),
+        }})
+    }));
     let name = skillkey::secret::random_hex::<8>();
     let config = json!({
         "storage": storage,
-        "listener": {"tcp": {"address": address, "cluster_address": cluster, "tls_disable": true}},
+        "listener": listeners,
         "api_addr": format!("http://{address}"),
         "cluster_addr": format!("https://{cluster}"),
         "cluster_name": name,
@@ -114,5 +145,6 @@ fn launch(folder: &Path, on_raft: bool) -> Option<(Process, Api)> {
         true => Some(false),
         false => fs::read_to_string(&log).unwrap().contains("server started").then_some(true),
     });
-    is_ours.then(|| (process, Api { address: format!("http://{address}"), token: String::new() }))
+    let anonymous = Api { address: format!("http://{address}"), token: String::new() };
+    is_ours.then(|| (process, anonymous, format!("https://{tls}")))
 }

@@ -70,7 +70,11 @@ impl World {
     }
 
     pub fn with(options: Options) -> Self {
-        let (folder, vault) = (tempfile::tempdir().unwrap(), Vault::start(options.raft));
+        Self::on(Vault::start(options.raft), options)
+    }
+
+    pub fn on(vault: Vault, options: Options) -> Self {
+        let folder = tempfile::tempdir().unwrap();
         let on_postgres =
             std::env::var("SKILLKEY_TEST_DATABASE").is_ok_and(|name| name == "postgres");
         let postgres = (options.postgres || on_postgres).then(Postgres::create);
@@ -109,6 +113,17 @@ impl World {
 
     pub fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().expect("the world was started without a proxy")
+    }
+
+    /// Edits the broker's configuration, and restarts it.
+    pub fn reconfigure(&self, edit: impl FnOnce(&str) -> String) {
+        let file = self.path("broker/skillkey.toml");
+        fs::write(&file, edit(&fs::read_to_string(&file).unwrap())).unwrap();
+        self.broker.restart();
+    }
+
+    pub fn metrics(&self) -> String {
+        self.api.outside("GET", "metrics").send().unwrap().text().unwrap()
     }
 
     /// Another broker on the same database.

@@ -1,0 +1,94 @@
+//! Rates, the cap on live credentials, and revocation in a flood.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, RwLock};
+use std::thread;
+
+use serde_json::json;
+
+use crate::support::{Fault, Options, Reply, World, eventually, text, wait_for};
+
+#[test]
+fn a_caller_over_its_rate_is_told_when_to_return_and_holds_up_nobody_else() {
+    let world = World::start();
+    world.reconfigure(|text| format!("{text}\n[limits]\nissuances_per_minute = 1"));
+    let (skill, calm) = (world.reader("rated"), world.key("calm", &["provisioner"]));
+    let eager = world.key("eager", &["provisioner", "responder"]);
+    let credential = eager.post("credentials", skill.request()).ok();
+
+    let refused = eager.request("POST", "credentials").json(&skill.request()).send().unwrap();
+    let wait: u64 = refused.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+    assert!(refused.status() == 429 && (2..=61).contains(&wait), "{refused:?}");
+    eager.post("credentials", skill.request()).fails(429, "rate_limited");
+    calm.post("credentials", skill.request()).ok();
+    assert_eq!(world.vault.skill_tokens().len(), 2);
+
+    let own = world.json(["keys", "add", "own", "--role", "provisioner", "--per-minute", "100"]);
+    for _ in 0..5 {
+        world.api.with(&text(&own["token"])).post("credentials", skill.request()).ok();
+    }
+    eager.delete(&format!("credentials/{}", text(&credential["credential_id"]))).ok();
+    eager.post("skills/rated/revoke", json!({"reason": "never limited"})).ok();
+}
+
+#[test]
+fn the_cap_on_a_skill_is_exact_across_replicas_and_a_release_makes_room() {
+    let world = World::start();
+    world.reconfigure(|text| format!("{text}\n[limits]\nlive_credentials_per_skill = 10"));
+    let (skill, sibling) = (world.reader("capped"), world.reader("sibling"));
+    let (_replica, other) = world.replica("other");
+    let keyed = || {
+        let request = world.api.request("POST", "credentials").header("idempotency-key", "k");
+        Reply::to(request.json(&skill.request()))
+    };
+    keyed().ok();
+    let replies = thread::scope(|scope| {
+        let replicas = [&world.api, &other].into_iter().cycle().take(40);
+        let calls = replicas.map(|api| scope.spawn(|| api.post("credentials", skill.request())));
+        Vec::from_iter(Vec::from_iter(calls).into_iter().map(|call| call.join().unwrap()))
+    });
+    let (issued, refused): (Vec<_>, Vec<_>) = replies.into_iter().partition(|it| it.status == 201);
+    assert!(refused.iter().all(|it| it.body["code"] == "too_many_credentials"), "{refused:?}");
+    assert_eq!((issued.len(), world.vault.skill_tokens().len()), (9, 10));
+    let run = ["run", "skills/capped", "--workspace", "skills/sibling", "--", "true"];
+    world.run(run).exits(125).says("10 live credentials");
+    keyed().ok();
+    world.issue(&sibling);
+
+    other.delete(&format!("credentials/{}", text(&issued[0].body["credential_id"]))).ok();
+    wait_for("there is room", || {
+        (world.api.post("credentials", skill.request()).status == 201).then_some(())
+    });
+    other.post("credentials", skill.request()).fails(429, "too_many_credentials");
+}
+
+#[test]
+fn a_revocation_passes_a_flood_that_is_waiting_for_vault() {
+    let world = World::with(Options { proxy: true, ..Options::default() });
+    world.reconfigure(|text| format!("{text}\n[limits]\nissuances_at_once = 2"));
+    let (flooded, bad) = (world.reader("flooded"), world.reader("bad"));
+    let (credential, key) = (world.issue(&bad), world.key("flood", &["provisioner"]));
+    let (dam, mints) = (Arc::new(RwLock::new(())), Arc::new(AtomicUsize::new(0)));
+    let (held, counted) = (dam.clone(), mints.clone());
+    let hold = Fault::Then(Arc::new(move || drop(held.read())));
+    world.proxy().set(move |call| {
+        let is_mint = call.starts_with("POST auth/token/create/");
+        is_mint.then(|| counted.fetch_add(1, Ordering::SeqCst)).map(|_| hold.clone())
+    });
+    const FLOOD: usize = 100;
+    thread::scope(|scope| {
+        let closed = dam.write().unwrap();
+        for _ in 0..FLOOD {
+            scope.spawn(|| key.post("credentials", flooded.request()));
+        }
+        eventually("every turn is taken", || mints.load(Ordering::SeqCst) >= 2);
+        let revoked = world.api.post("skills/bad/revoke", json!({"reason": "in a flood"}));
+        assert_eq!(revoked.status, 200, "{revoked:?}");
+        assert_eq!(world.read(&credential, &bad.secret()).status, 403);
+        // A mint that times out gives its turn to another, so on a slow machine there are a few.
+        let requested = world.ledger("skill_id=flooded&kind=credential_requested").len();
+        assert!(requested < FLOOD / 4, "{requested} reached the database");
+        drop(closed);
+    });
+    world.issue(&flooded);
+}
