@@ -1,17 +1,11 @@
-//! The rules that a manifest's values must meet together, and under the operator's own.
+//! The rules that a manifest's values must meet together.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display};
-use std::time::Duration;
 
-use humantime::format_duration;
-
-use super::reader::one_of;
 use super::source::JUSTIFICATION;
-use super::vault_path::Owner;
 use super::{
-    Diagnostic, Diagnostics, EnvName, FilePath, HostRule, Manifest, RiskTier, Rules, SecretBinding,
-    SkillId, VaultPath, is_default,
+    Diagnostic, Diagnostics, EnvName, HostRule, Manifest, RiskTier, Rules, SecretBinding, SkillId,
 };
 
 /// Each becomes a Vault policy, which every token of the skill then carries.
@@ -69,21 +63,18 @@ pub(super) fn breaches(
     let unplaced = Rules { protected_resources: BTreeMap::new(), ..Rules::default() };
     check.protected_writes(rules.unwrap_or(&unplaced));
     if let Some(rules) = rules {
-        check.protected_ids(rules);
-        check.ceilings(rules);
-        check.vault_owners(id, rules);
-        check.breaches.extend(rules.objections(manifest));
+        check.under(id, rules);
     }
     check.breaches
 }
 
-struct Check<'a> {
-    manifest: &'a Manifest,
-    breaches: Vec<(Subject, String)>,
+pub(super) struct Check<'a> {
+    pub manifest: &'a Manifest,
+    pub breaches: Vec<(Subject, String)>,
 }
 
 impl Check<'_> {
-    fn breach(&mut self, subject: Subject, message: fmt::Arguments) {
+    pub fn breach(&mut self, subject: Subject, message: fmt::Arguments) {
         self.breaches.push((subject, message.to_string()));
     }
 
@@ -265,73 +256,6 @@ impl Check<'_> {
                     "`{id}` is in `write`, but `deny_write` has `{denied}`; remove one of them"
                 ));
             }
-        }
-    }
-
-    fn protected_ids(&mut self, rules: &Rules) {
-        let Manifest { files, justification, .. } = self.manifest;
-        for (key, paths) in
-            [("read", &files.read), ("write", &files.write), ("deny_write", &files.deny_write)]
-        {
-            for path in
-                paths.iter().filter(|path| matches!(rules.locate(path), FilePath::Protected(_)))
-            {
-                self.breach(Subject::item(key, path), format_args!(
-                    "`{path}` is neither a full path nor a protected resource; write `${{WORKSPACE}}/{path}`, or {}",
-                    one_of(rules.protected_resources.keys())
-                ));
-            }
-        }
-        if justification.is_some() && self.manifest.protected_writes(rules).is_empty() {
-            self.breach(Subject::key(JUSTIFICATION), format_args!(
-                "there is a justification but no protected write; remove it, or name the resource in `files.write`"
-            ));
-        }
-    }
-
-    fn ceilings(&mut self, rules: &Rules) {
-        let Manifest { credentials, risk_tier, .. } = self.manifest;
-        let ceilings = rules.ceilings(*risk_tier);
-        if !is_default(&credentials.ttl) && credentials.ttl_seconds() > ceilings.ttl_seconds {
-            let [ttl, ceiling] = [credentials.ttl_seconds(), ceilings.ttl_seconds]
-                .map(|seconds| format_duration(Duration::from_secs(seconds.into())));
-            self.breach(
-                Subject::key("ttl"),
-                format_args!(
-                    "a `ttl` of {ttl} is over the ceiling of {ceiling} for {risk_tier}; lower it"
-                ),
-            );
-        }
-        if !is_default(&credentials.uses) && credentials.uses() > ceilings.uses {
-            let (uses, ceiling) = (credentials.uses(), ceilings.uses);
-            self.breach(
-                Subject::key("uses"),
-                format_args!(
-                    "{uses} `uses` are over the ceiling of {ceiling} for {risk_tier}; ask for fewer"
-                ),
-            );
-        }
-    }
-
-    fn vault_owners(&mut self, id: &SkillId, rules: &Rules) {
-        let credentials = &self.manifest.credentials;
-        let own = rules.own_prefixes.first().map(|prefix| prefix.of(id)).unwrap_or_default();
-        let mut judge = |subject, path: &VaultPath| {
-            match rules.owners(path).find(|owner| *owner != Owner::Skill(id.as_str())) {
-                Some(Owner::Skill(other)) => self.breach(subject, format_args!(
-                    "`{path}` belongs to the skill `{other}`, and this is `{id}`; keep its secrets under `{own}`"
-                )),
-                Some(Owner::EverySkill) => self.breach(subject, format_args!(
-                    "`{path}` covers other skills' secrets; narrow it, as to `{own}*`"
-                )),
-                None => {}
-            }
-        };
-        for grant in &credentials.vault {
-            judge(Subject::item("vault", &grant.path), &grant.path);
-        }
-        for secret in &credentials.secrets {
-            judge(Subject::secret("secrets", secret), &secret.path);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use humantime::format_duration;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::diagnostics::Fault;
 use super::fence::Fence;
@@ -28,7 +28,7 @@ pub struct Rules {
     pub max_ttl: Duration,
     #[serde(deserialize_with = "count")]
     pub max_uses: u32,
-    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "lifetime")]
+    #[serde(serialize_with = "as_days", deserialize_with = "lifetime")]
     pub max_approval_lifetime: Duration,
     /// A skill needs no elevated review for its own folder under these, and never gets another's.
     pub own_prefixes: Vec<OwnPrefix>,
@@ -183,6 +183,18 @@ impl Rules {
     pub(super) fn owners<'a>(&self, path: &'a VaultPath) -> impl Iterator<Item = Owner<'a>> {
         self.own_prefixes.iter().filter_map(|prefix| prefix.owner(path))
     }
+}
+
+/// A long time as people write it. A year would otherwise read as months, days, hours and minutes.
+pub fn in_days(time: Duration) -> String {
+    match (time.as_secs() / DAY.as_secs(), time.as_secs() % DAY.as_secs()) {
+        (days, 0) => format!("{days}d"),
+        _ => format_duration(time).to_string(),
+    }
+}
+
+fn as_days<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&in_days(*time))
 }
 
 pub(super) fn lifetime<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {

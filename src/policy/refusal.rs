@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, KeyName, Rejection};
-use crate::manifest::{Distrust, ManifestHash, SkillId};
+use crate::manifest::{Distrust, ManifestHash, SkillId, in_days};
 use crate::time::Timestamp;
 
 /// The variant's name in snake case is the stable `code` of the API.
@@ -43,7 +43,7 @@ pub enum Refusal {
     RulesViolated(String),
     #[error("the operator's rules refuse this workspace: {0}")]
     WorkspaceNotAllowed(String),
-    #[error("the operator's rules allow an approval of at most {}", humantime::format_duration(*.0))]
+    #[error("the operator's rules allow an approval of at most {}", in_days(*.0))]
     ApprovalTooLong(Duration),
     #[error(transparent)]
     SignatureRequired(Distrust),

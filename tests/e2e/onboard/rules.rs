@@ -67,7 +67,7 @@ fn a_broken_file_is_refused_and_changes_nothing() {
 fn approvals_last_no_longer_than_the_operator_allows() {
     let world = ruled("max_approval_lifetime = '30d'");
     let skill = world.reader("brief");
-    world.run(["approve", "brief", &skill.hash, "--for", "31d"]).exits(1).says("at most 30days");
+    world.run(["approve", "brief", &skill.hash, "--for", "31d"]).exits(1).says("at most 30d ");
     let ten_days_earlier = "UPDATE approvals SET approved_at = approved_at - 864000000";
     world.sql(ten_days_earlier).exits(0);
 
