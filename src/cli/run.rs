@@ -34,14 +34,15 @@ fn start(Args { skill, options, command }: Args) -> Result<u8, Failure> {
 
     let refusal = |error: StartError| Failure::refused(error.code(), &error);
     // First, so that the kernel makes the namespaces while we hash and ask the broker.
-    let booting = sandbox::boot().map_err(|error| refusal(error.into()))?;
+    let empty = sandbox::boot().map_err(|error| refusal(error.into()))?;
     let (skill, snapshot) = skill.load_with_snapshot()?;
+    let booting = empty.fill(snapshot).map_err(|error| refusal(error.into()))?;
     let client = Client::from_env()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| Failure::refused("internal", format_args!("cannot start: {error}")))?;
-    let job = Job { skill, snapshot, command, options };
+    let job = Job { skill, command, options };
     let status = runtime.block_on(supervise(&client, booting, job, super::output::note));
     // A name look-up that is still under way cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_background();

@@ -20,7 +20,7 @@ use super::{Options, watch};
 use crate::api::{Problem, RunRequest, RunStarted};
 use crate::client::Client;
 use crate::ledger::{BlockKind, RunOutcome};
-use crate::manifest::{Skill, Snapshot};
+use crate::manifest::Skill;
 use crate::policy::Denied;
 use crate::text::Invalid;
 use crate::time::Timestamp;
@@ -31,7 +31,6 @@ const VAULT_PORT: u16 = 8200;
 
 pub struct Job {
     pub skill: Skill,
-    pub snapshot: Snapshot,
     pub command: Vec<OsString>,
     pub options: Options,
 }
@@ -165,7 +164,6 @@ impl Run<'_> {
     async fn launch(&self, booting: Booting, job: Job) -> Result<Sandbox, StartError> {
         let mut spec = Spec {
             manifest: &job.skill.manifest,
-            snapshot: &job.snapshot,
             workspace: &self.workspace,
             protected_resources: &self.started.rules.protected_resources,
             home_key: &self.started.approval.to_string(),

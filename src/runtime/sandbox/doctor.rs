@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Error, boot, bwrap, sys};
+use super::{Empty, Error, boot, bwrap, sys};
 
 pub struct Check {
     pub name: &'static str,
@@ -12,7 +12,7 @@ pub struct Check {
 /// Tries each layer of the sandbox on this machine. Blocks for a few milliseconds.
 pub fn diagnose() -> Vec<Check> {
     let bubblewrap = bwrap::locate().map(|path| path.display().to_string());
-    let namespaces = boot().and_then(|mut booting| booting.ready().map(drop));
+    let namespaces = boot().and_then(Empty::check);
     let outcomes = [
         ("bubblewrap", bubblewrap),
         ("user namespaces", namespaces.map(|()| "a sandbox starts".to_owned())),

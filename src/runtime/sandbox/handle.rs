@@ -1,104 +1,24 @@
 //! The supervisor's hold on a sandbox.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::future::poll_fn;
-use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::task::Poll;
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use rustix::process::{Signal, getpgrp, pidfd_send_signal, test_kill_process_group};
-use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self as signals, SignalKind};
 
 use super::bwrap::Bwrap;
-use super::plan::{Plan, staged_name};
 use super::wire::{self, FORWARDED, Order, Report};
-use super::{During, Error, Event, Sockets, Spec, paths, sys, system};
-use crate::manifest::SnapshotFile;
+use super::{During, Error, Event, Sockets, sys};
 
 const KILLED: u8 = 128 + 9;
-
-/// Starts bubblewrap and returns at once. The sandbox dies with the calling thread.
-pub fn boot() -> Result<Booting, Error> {
-    let (bwrap, socket) = Bwrap::spawn()?;
-    Ok(Booting { socket, bwrap })
-}
-
-/// An empty sandbox. Dropping it ends it.
-pub struct Booting {
-    // Closed first, which makes init leave, and so bubblewrap.
-    socket: OwnedFd,
-    bwrap: Bwrap,
-}
-
-impl Booting {
-    /// Fills the sandbox and starts the command. A command that is refused is an error.
-    pub async fn start(mut self, spec: Spec<'_>) -> Result<(Sandbox, Sockets), Error> {
-        let made_up = system::made_up_files();
-        let made_up = made_up.iter().map(|(path, text)| (Path::new(path), text.as_bytes()));
-        let given =
-            spec.files.iter().map(|(path, text)| (path.as_path(), text.expose().as_bytes()));
-        let public = spec.public_files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..]));
-        let files: BTreeMap<_, _> = made_up.chain(public).chain(given).collect();
-        let plan = Plan::new(&spec, files.keys().map(PathBuf::from).collect())?;
-
-        let [init, own_dir] = self.ready()?;
-        fill(&paths::name_of(&own_dir), &spec, files.into_values()).during("copy the skill")?;
-        let mut sandbox = Sandbox::new(self, init).during("watch the sandbox")?;
-        let plan = in_memory(&plan).during("write the sandbox's plan")?;
-        let streams = [plan.as_fd(), stdin(), stdout(), stderr()];
-        wire::send(&sandbox.socket, &Order::Start, &streams).during("reach the sandbox")?;
-        let sockets = sandbox.started().await?;
-        let_go_of_streams().during("hand over standard input and output")?;
-        Ok((sandbox, sockets))
-    }
-
-    /// Blocks for what is left of bubblewrap's few milliseconds.
-    pub(super) fn ready(&mut self) -> Result<[OwnedFd; 2], Error> {
-        if let Ok((Report::Ready, fds)) = wire::receive(&self.socket, RecvFlags::empty())
-            && let Ok(fds) = fds.try_into()
-        {
-            return Ok(fds);
-        }
-        Err(self.bwrap.failure())
-    }
-}
-
-/// Writes straight into the sandbox's memory, so that nothing touches the host's disk.
-fn fill<'a>(own_dir: &Path, spec: &Spec, files: impl Iterator<Item = &'a [u8]>) -> io::Result<()> {
-    let write = |path: &Path, bytes: &[u8], mode| {
-        let path = own_dir.join(path);
-        let create = || File::options().write(true).create_new(true).mode(mode).open(&path);
-        let in_new_folder = |_| path.parent().map_or(Ok(()), fs::create_dir_all).and(create());
-        create().or_else(in_new_folder)?.write_all(bytes)
-    };
-    for SnapshotFile { path, bytes, executable } in &spec.snapshot.files {
-        let mode = if *executable { 0o755 } else { 0o644 };
-        write(&Path::new("skill").join(path.as_str()), bytes, mode)?;
-    }
-    files.enumerate().try_for_each(|(index, bytes)| write(&staged_name(index), bytes, 0o400))
-}
-
-/// So that the other end of a pipe notices when the command closes its own.
-fn let_go_of_streams() -> io::Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    Ok(dup2_stdin(&null).and(dup2_stdout(&null))?)
-}
-
-fn in_memory(plan: &Plan) -> io::Result<File> {
-    let mut file = File::from(memfd_create("plan", MemfdFlags::CLOEXEC)?);
-    file.write_all(&serde_json::to_vec(plan)?)?;
-    Ok(file)
-}
 
 /// Dropping it kills the run and waits for the kernel to clear up, so drop it last.
 pub struct Sandbox {
@@ -113,7 +33,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    fn new(Booting { socket, bwrap }: Booting, init: OwnedFd) -> io::Result<Self> {
+    pub(super) fn new(bwrap: Bwrap, socket: OwnedFd, init: OwnedFd) -> io::Result<Self> {
         let listen =
             |signal: Signal| Ok((signal, signals::signal(SignalKind::from_raw(signal.as_raw()))?));
         let signals = FORWARDED.into_iter().map(listen);
@@ -130,7 +50,8 @@ impl Sandbox {
         })
     }
 
-    async fn started(&mut self) -> Result<Sockets, Error> {
+    pub(super) async fn start(&mut self, fds: &[BorrowedFd<'_>]) -> Result<Sockets, Error> {
+        wire::send(&self.socket, &Order::Start, fds).during("reach the sandbox")?;
         let mut sockets = Sockets { tcp: Vec::new(), udp: Vec::new() };
         loop {
             let Ok((report, mut fds)) = receive(&self.socket).await else {

@@ -1,7 +1,8 @@
 //! The kernel's part in enforcing a manifest.
 //!
 //! ```text
-//! let booting = sandbox::boot()?;        // first: namespaces are made while the broker is asked
+//! let empty = sandbox::boot()?;          // first, as it goes on while the skill is hashed
+//! let booting = empty.fill(snapshot)?;
 //! let (mut sandbox, sockets) = booting.start(spec).await?;
 //! loop {
 //!     match sandbox.next().await {       // in a `select!`; `sandbox.kill().await` on revocation
@@ -18,6 +19,7 @@
 //! the file system that the plan describes, starts the command under Landlock and seccomp, and
 //! stays to answer the system calls that seccomp holds back.
 
+mod boot;
 mod bwrap;
 mod doctor;
 mod grants;
@@ -35,8 +37,9 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+pub use boot::{Booting, Empty, boot};
 pub use doctor::{Check, diagnose};
-pub use handle::{Booting, Sandbox, boot};
+pub use handle::Sandbox;
 pub use init::init_if_requested;
 pub use spec::{Limits, Spec, Workspace};
 

@@ -11,13 +11,12 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::manifest::{FilePath, Manifest, ProtectedId, Snapshot};
+use crate::manifest::{FilePath, Manifest, ProtectedId};
 use crate::secret::Secret;
 use crate::text::Invalid;
 
 pub struct Spec<'a> {
     pub manifest: &'a Manifest,
-    pub snapshot: &'a Snapshot,
     pub workspace: &'a Workspace,
     pub protected_resources: &'a BTreeMap<ProtectedId, FilePath>,
     /// Runs with the same key share a private home. It must be one file name.

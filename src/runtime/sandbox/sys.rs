@@ -110,6 +110,15 @@ pub fn leave_terminal(terminal: OwnedFd) -> Result<(), Errno> {
     checked(unsafe { libc::ioctl(raw(&terminal), libc::TIOCNOTTY) }).map(drop)
 }
 
+/// glibc would keep it for as long as the run lasts.
+pub fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 pub fn ignore(signal: Signal) {
     // SAFETY: no handler is involved.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };
