@@ -54,7 +54,7 @@ impl Broker {
             Credential { instance_id, idempotency_key, ..pending(caller, &approval, &terms) };
         self.limiter.require_room(&mut tx, &[&credential]).await?;
         let replaced = replace_earlier_attempts(&mut tx, &credential).await?;
-        intend(&mut tx, &credential, &terms).await?;
+        intend(&mut tx, &credential, &terms);
         tx.commit().await?;
 
         if let Err(problem) = self.settle(replaced).await {
@@ -119,7 +119,7 @@ impl Broker {
             return Err(self.give_up(credential, Leftover::Token(&minted.accessor), problem).await);
         }
         if !credential.for_supervisor {
-            self.introduce_to_log(&minted.token);
+            self.introduce_to_log(credential, &minted.token);
         }
         Ok(IssuedCredential {
             credential_id: credential.credential_id.clone(),
@@ -143,10 +143,15 @@ impl Broker {
         if let Some(mismatch) = &minted.mismatch {
             return Err(Code::VaultFailed.because(mismatch));
         }
+        let (state, accessor) = (CredentialState::Active, minted.accessor.clone());
+        let active = Credential {
+            state,
+            accessor: Some(accessor.clone()),
+            expires_at,
+            ..credential.clone()
+        };
         let mut tx = self.store.begin().await?;
-        let accessor = minted.accessor.clone();
-        let stands =
-            tx.activate_credential(&credential.credential_id, &accessor, expires_at).await?;
+        let stands = tx.activate_credential(&active).await?;
         if stands {
             let policy_revision = credential.approval.revision().into();
             let issued = Event::CredentialIssued { accessor, policy_revision, expires_at };
@@ -233,8 +238,8 @@ pub(super) fn pending(caller: &Caller, approval: &Approval, terms: &Terms) -> Cr
     }
 }
 
-pub(super) async fn intend(tx: &mut Tx, credential: &Credential, terms: &Terms) -> Result<()> {
-    tx.add_credential(credential).await?;
+pub(super) fn intend(tx: &mut Tx, credential: &Credential, terms: &Terms) {
+    tx.add_credential(credential);
     let requested = Event::CredentialRequested {
         approval: credential.approval.clone(),
         scope: terms.scope.clone(),
@@ -243,7 +248,6 @@ pub(super) async fn intend(tx: &mut Tx, credential: &Credential, terms: &Terms) 
         instance_id: credential.instance_id.clone(),
     };
     tx.record(&credential.caller, credential.subject(), requested);
-    Ok(())
 }
 
 pub(super) async fn refuse<T>(

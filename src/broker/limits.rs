@@ -74,6 +74,10 @@ impl Limiter {
         }
     }
 
+    pub fn under_way(&self) -> usize {
+        usize::from(self.limits.issuances_at_once.get()) - self.turns.available_permits()
+    }
+
     /// Charges the caller one issuance, and waits for its turn.
     pub async fn turn(&self, caller: &Caller) -> Result<SemaphorePermit<'_>> {
         let rate = caller.issuances_per_minute.unwrap_or(self.limits.issuances_per_minute);
@@ -124,7 +128,7 @@ fn full(skill_id: &SkillId, cap: NonZeroU32) -> Problem {
     ))
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -128,6 +128,7 @@ pub struct Broker {
     /// Tokens that are not ours, so that each is looked up once. Its lock lets one census run at a time.
     foreign_tokens: Mutex<HashSet<Accessor>>,
     following: Mutex<()>,
+    strangers: audit::Strangers,
     /// Some replica has read an audit line, so tokens should be made known to the log.
     has_log: AtomicBool,
 }
@@ -162,6 +163,7 @@ impl Broker {
             stop_orders: watch::Sender::default(),
             foreign_tokens: Mutex::default(),
             following: Mutex::default(),
+            strangers: audit::Strangers::default(),
         });
         broker.record_rules(&broker.rules()).await?;
         worker::start(&broker);

@@ -148,7 +148,7 @@ impl Broker {
         intents: &Intents,
     ) -> Result<RunCredentials> {
         for (credential, terms) in intents.iter().flatten() {
-            intend(&mut tx, credential, terms).await?;
+            intend(&mut tx, credential, terms);
         }
         tx.commit().await?;
         let mint = async |intent: &Option<(Credential, Terms)>| match intent {

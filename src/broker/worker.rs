@@ -31,6 +31,7 @@ pub(super) fn start(broker: &Arc<Broker>) {
     repeat!("stop orders", |broker| broker.pass_on_stop_orders(), sleep(ORDER_POLL));
     repeat!("revocations", |broker| broker.advance_revocations(), broker.revocation_or_tick());
     repeat!("audit log", |broker| broker.read_log(), sleep(LOG_POLL));
+    repeat!("introductions", |broker| broker.introduce_strangers(), sleep(LOG_POLL));
     repeat!("expiry", |broker| broker.end_what_has_lapsed(), sleep(TICK));
     repeat!("clean-up", |broker| broker.clean_up(), sleep(TICK));
     repeat!("rules", |broker| broker.follow_rules(), sleep(TICK / 2));

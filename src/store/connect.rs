@@ -21,6 +21,9 @@ const POSTGRES_MIGRATIONS: &[&str] =
     &[include_str!("../../migrations/postgres/1_ledger.sql"), STATE];
 const STATE: &str = include_str!("../../migrations/2_state.sql");
 
+/// Room for every query, and for each size of the inserts of many rows.
+const STATEMENTS: usize = 256;
+
 #[derive(Clone, Debug)]
 pub enum Location {
     /// The file must exist, so that a wrong path never starts an empty ledger.
@@ -57,6 +60,7 @@ impl Store {
                     .filename(file)
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
+                    .statement_cache_capacity(STATEMENTS)
                     .disable_statement_logging();
                 let mut first = in_time(options.connect()).await?;
                 migrated(migrator(SQLITE_MIGRATIONS).run_direct(None, &mut first, false).await)?;
@@ -119,11 +123,15 @@ fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {
         PgSslMode::Prefer => options.ssl_mode(PgSslMode::VerifyFull),
         _ => options,
     };
-    Ok(options.application_name("skillkey").disable_statement_logging().options([
-        ("synchronous_commit", "on"),
-        // A replica that freezes must not keep the others from writing.
-        ("idle_in_transaction_session_timeout", "5s"),
-    ]))
+    Ok(options
+        .application_name("skillkey")
+        .statement_cache_capacity(STATEMENTS)
+        .disable_statement_logging()
+        .options([
+            ("synchronous_commit", "on"),
+            // A replica that freezes must not keep the others from writing.
+            ("idle_in_transaction_session_timeout", "5s"),
+        ]))
 }
 
 fn migrator(files: &[&'static str]) -> Migrator {

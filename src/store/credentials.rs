@@ -119,6 +119,15 @@ fn as_of_now() -> Conditions {
 }
 
 impl Db {
+    pub(super) async fn write_queued(&mut self) -> Result<()> {
+        let table = "credentials (credential_id, approval, skill_id, manifest_hash, state, accessor, caller,
+            for_supervisor, instance_id, run_id, idempotency_key, scope, num_uses, requested_at, expires_at)";
+        let activate = "ON CONFLICT (credential_id) DO UPDATE
+            SET state = excluded.state, accessor = excluded.accessor, expires_at = excluded.expires_at";
+        let rows = std::mem::take(&mut self.queued);
+        self.insert(table, rows, activate).await
+    }
+
     pub async fn credential(&mut self, id: &CredentialId) -> Result<Option<Credential>> {
         self.first("SELECT * FROM credentials WHERE credential_id = $1", params![id]).await
     }
@@ -269,40 +278,48 @@ impl Db {
 }
 
 impl Tx {
-    pub async fn add_credential(&mut self, new: &Credential) -> Result<()> {
-        let sql = "INSERT INTO credentials (credential_id, approval, skill_id, manifest_hash, state,
-                       caller, for_supervisor, instance_id, run_id, idempotency_key, scope, num_uses,
-                       requested_at, expires_at)
-                   VALUES ($1, $2, $3, $4, 'pending', $5, $6, $7, $8, $9, $10, $11, $12, $13)";
-        let values = params![
-            new.credential_id,
-            new.approval,
-            new.approval.skill_id(),
-            new.manifest_hash,
-            new.caller,
-            new.for_supervisor,
-            new.instance_id,
-            new.run_id,
-            new.idempotency_key,
-            Json(&new.scope),
-            new.num_uses,
-            new.requested_at,
-            new.expires_at
-        ];
-        self.write(sql, values).await.map(drop)
+    /// Takes a pending one, under an approval that this turn has seen to stand.
+    pub fn add_credential(&mut self, new: &Credential) {
+        self.queue(new);
+        if let Some(memory) = &mut self.memory {
+            memory.minting.insert(new.credential_id.clone());
+        }
     }
 
     /// Returns false if the credential or its approval was withdrawn since the request.
-    pub async fn activate_credential(
-        &mut self,
-        id: &CredentialId,
-        accessor: &Accessor,
-        expires_at: Timestamp,
-    ) -> Result<bool> {
-        let sql = "UPDATE credentials SET state = 'active', accessor = $2, expires_at = $3
-                   WHERE credential_id = $1 AND state = 'pending' AND EXISTS (
-                       SELECT 1 FROM approvals WHERE name = credentials.approval AND retired_at IS NULL)";
-        self.write(sql, params![id, accessor, expires_at]).await
+    pub async fn activate_credential(&mut self, active: &Credential) -> Result<bool> {
+        let sql = "SELECT count(*) FROM credentials c JOIN approvals a ON a.name = c.approval
+                   WHERE credential_id = $1 AND c.state = 'pending' AND retired_at IS NULL";
+        let id = &active.credential_id;
+        let stands = self.stop_minting(id) || self.count(sql, params![id]).await? > 0;
+        if stands {
+            self.queue(active);
+        }
+        Ok(stands)
+    }
+
+    fn stop_minting(&mut self, id: &CredentialId) -> bool {
+        self.memory.as_mut().is_some_and(|memory| memory.minting.remove(id))
+    }
+
+    fn queue(&mut self, it: &Credential) {
+        self.writing().queued.push(params![
+            it.credential_id,
+            it.approval,
+            it.approval.skill_id(),
+            it.manifest_hash,
+            it.state,
+            it.accessor,
+            it.caller,
+            it.for_supervisor,
+            it.instance_id,
+            it.run_id,
+            it.idempotency_key,
+            Json(&it.scope),
+            it.num_uses,
+            it.requested_at,
+            it.expires_at
+        ]);
     }
 
     /// Notes the token that a mint left behind although nobody got it, so that it is revoked.
@@ -324,6 +341,7 @@ impl Tx {
         let sql =
             "UPDATE credentials SET state = $3, ended_at = $4, dead_at = coalesce($5, dead_at)
                    WHERE credential_id = $1 AND state = $2";
+        self.stop_minting(&credential.credential_id);
         let ended_at = dead_at.unwrap_or_else(Timestamp::now);
         let values = params![credential.credential_id, credential.state, state, ended_at, dead_at];
         let ended = self.write(sql, values).await?;

@@ -9,6 +9,7 @@ mod findings;
 mod keys;
 mod leases;
 mod ledger;
+mod memory;
 mod operations;
 mod registry;
 mod revocations;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::sql::{Conditions, FromRow, Json, Row, params};
+use super::memory::Memory;
+use super::sql::{Conditions, FromRow, Json, Row, Value, params};
 use super::{Db, Result, Tx};
 use crate::ledger::{Actor, Event, Subject, Target};
 use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, Signer, SkillId};
@@ -15,6 +16,7 @@ const PROPOSAL_LIFETIME: Duration = Duration::from_hours(1);
 /// How long a team has to apply them through its own code.
 const AS_CODE_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
+#[derive(Clone)]
 pub struct StoredVersion {
     pub skill_id: SkillId,
     pub manifest_hash: ManifestHash,
@@ -102,8 +104,15 @@ impl Db {
         skill_id: &SkillId,
         hash: &ManifestHash,
     ) -> Result<Option<StoredVersion>> {
+        if let Some(version) = self.memory.as_ref().and_then(|it| it.version(skill_id, hash)) {
+            return Ok(Some(version.clone()));
+        }
         let sql = format!("{VERSIONS} WHERE v.skill_id = $1 AND v.manifest_hash = $2");
-        self.first(&sql, params![skill_id, hash]).await
+        let version = self.first(&sql, params![skill_id, hash]).await?;
+        if let Some((memory, version)) = self.memory.as_mut().zip(version.as_ref()) {
+            memory.keep(version);
+        }
+        Ok(version)
     }
 
     /// Of one skill or of all, by skill and then newest first.
@@ -165,6 +174,16 @@ impl Db {
 }
 
 impl Tx {
+    /// Every write to these tables goes through here, since it outdates what the writer remembers.
+    fn amending(&mut self) -> &mut Db {
+        self.memory = Some(Memory::default());
+        self.writing()
+    }
+
+    async fn amend(&mut self, sql: &str, params: Vec<Value>) -> Result<bool> {
+        self.amending().execute(sql, params).await
+    }
+
     pub async fn add_version(
         &mut self,
         version: &StoredVersion,
@@ -185,19 +204,19 @@ impl Tx {
             manifest,
             files
         ];
-        self.write(sql, values).await
+        self.amend(sql, values).await
     }
 
     pub async fn sign_version(&mut self, version: &StoredVersion, signed: &Signed) -> Result<()> {
         let sql = "UPDATE versions SET signed = $3 WHERE skill_id = $1 AND manifest_hash = $2";
-        self.write(sql, params![version.skill_id, version.manifest_hash, Json(signed)])
+        self.amend(sql, params![version.skill_id, version.manifest_hash, Json(signed)])
             .await
             .map(drop)
     }
 
     pub async fn reject(&mut self, version: &StoredVersion, why: &Rejection) -> Result<()> {
         let sql = "UPDATE versions SET rejection = $3 WHERE skill_id = $1 AND manifest_hash = $2";
-        self.write(sql, params![version.skill_id, version.manifest_hash, Json(why)]).await.map(drop)
+        self.amend(sql, params![version.skill_id, version.manifest_hash, Json(why)]).await.map(drop)
     }
 
     pub async fn propose(&mut self, approval: &Approval) -> Result<()> {
@@ -211,14 +230,14 @@ impl Tx {
         let mut values =
             params![grant.name, skill_id, manifest_hash, reviewer, signer, reinstate, as_code];
         values.extend(params![keep_previous_seconds, proposed_at, expires_at, Json(grant)]);
-        self.write(sql, values).await.map(drop)
+        self.amend(sql, values).await.map(drop)
     }
 
     /// Leaves it active until its new `expires_at`, when it is superseded.
     pub async fn phase_out(&mut self, actor: impl Into<Actor>, approval: &Approval) -> Result<()> {
         let (name, expires_at) = (approval.name().clone(), approval.expires_at);
         let sql = "UPDATE approvals SET replaced = 1, expires_at = $2 WHERE name = $1";
-        self.write(sql, params![name, expires_at]).await?;
+        self.amend(sql, params![name, expires_at]).await?;
         self.record(
             actor,
             approval.subject(),
@@ -231,12 +250,12 @@ impl Tx {
     pub async fn activate(&mut self, approval: &Approval) -> Result<()> {
         let (name, Approval { skill_id, manifest_hash, .. }) = (approval.name(), approval);
         let sql = "UPDATE approvals SET state = 'active', approved_at = $2, expires_at = $3 WHERE name = $1";
-        self.write(sql, params![name, approval.approved_at, approval.expires_at]).await?;
+        self.amend(sql, params![name, approval.approved_at, approval.expires_at]).await?;
         let sql = "UPDATE versions SET approval = $3, rejection = NULL
                    WHERE skill_id = $1 AND manifest_hash = $2";
-        self.write(sql, params![skill_id, manifest_hash, name]).await?;
+        self.amend(sql, params![skill_id, manifest_hash, name]).await?;
         let sql = "DELETE FROM locks WHERE skill_id = $1 AND manifest_hash IN ('', $2)";
-        self.write(sql, params![skill_id, manifest_hash]).await.map(drop)
+        self.amend(sql, params![skill_id, manifest_hash]).await.map(drop)
     }
 
     pub async fn end_approval(
@@ -246,7 +265,7 @@ impl Tx {
         state: ApprovalState,
     ) -> Result<()> {
         let name = approval.name();
-        self.write("UPDATE approvals SET state = $2 WHERE name = $1", params![name, state]).await?;
+        self.amend("UPDATE approvals SET state = $2 WHERE name = $1", params![name, state]).await?;
         self.record(
             actor,
             approval.subject(),
@@ -258,13 +277,13 @@ impl Tx {
     /// From now on its tokens count as revoked, and its objects are to go from Vault.
     pub async fn retire(&mut self, name: &ApprovalName) -> Result<()> {
         let sql = "UPDATE approvals SET retired_at = $2 WHERE name = $1 AND retired_at IS NULL";
-        self.write(sql, params![name, Timestamp::now()]).await.map(drop)
+        self.amend(sql, params![name, Timestamp::now()]).await.map(drop)
     }
 
     pub async fn clear(&mut self, name: &ApprovalName) -> Result<()> {
         let sql = "UPDATE approvals SET cleared_at = $2 WHERE name = $1 AND cleared_at IS NULL
                    RETURNING manifest_hash";
-        if let Some(hash) = self.writing().value(sql, params![name, Timestamp::now()]).await? {
+        if let Some(hash) = self.amending().value(sql, params![name, Timestamp::now()]).await? {
             let subject = Subject::version(name.skill_id(), &hash);
             self.record(
                 Actor::broker(),
@@ -285,6 +304,6 @@ impl Tx {
             Target::Version { skill_id, manifest_hash } => (one, params![skill_id, manifest_hash]),
             Target::Credential { .. } => return Ok(()),
         };
-        self.write(sql, values).await.map(drop)
+        self.amend(sql, values).await.map(drop)
     }
 }

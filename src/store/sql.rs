@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
@@ -10,6 +11,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transaction};
 
 use super::Result;
+use super::memory::Memory;
 use crate::api::{Code, Problem};
 use crate::ledger::{
     Accessor, CredentialId, CredentialState, FindingId, Label, RevocationId, RunId,
@@ -19,6 +21,8 @@ use crate::policy::{ApprovalName, ApprovalState, KeyName};
 use crate::time::Timestamp;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Each smaller number of rows is a prepared statement of its own.
+const ROWS_PER_INSERT: usize = 24;
 
 pub(super) enum Link {
     Sqlite(SqlitePool),
@@ -31,6 +35,10 @@ pub struct Db {
     pub(super) link: Link,
     /// PostgreSQL answers the commit of a transaction in which anything failed by rolling it back.
     pub(super) failure: Option<Problem>,
+    /// Only the writer's has one.
+    pub(super) memory: Option<Memory>,
+    /// Rows of `credentials` that are written together, before the next statement.
+    pub(super) queued: Vec<Vec<Value>>,
 }
 
 /// Expands to one body for each kind of link, since sqlx's types differ between them.
@@ -57,7 +65,7 @@ macro_rules! on_link {
 
 impl Db {
     pub(super) fn new(link: Link) -> Self {
-        Self { link, failure: None }
+        Self { link, failure: None, memory: None, queued: Vec::new() }
     }
 
     pub(super) async fn all<T: FromRow>(
@@ -65,13 +73,20 @@ impl Db {
         sql: &str,
         params: Vec<Value>,
     ) -> Result<Vec<T>> {
-        let rows = in_time(async {
-            on_link!(&mut self.link, sql, params, |query, executor, row| {
-                Ok(query.fetch_all(executor).await?.into_iter().map(row).collect::<Vec<_>>())
-            })
-        });
-        let rows = rows.await.inspect_err(|problem| self.failure = Some(problem.clone()))?;
-        rows.iter().map(T::from_row).collect()
+        self.rows(sql, params).await?.iter().map(T::from_row).collect()
+    }
+
+    /// Boxed, as `execute` is, so that sqlx's code is compiled once and not into every caller.
+    fn rows<'a>(&'a mut self, sql: &'a str, params: Vec<Value>) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(async move {
+            self.write_queued().await?;
+            let rows = in_time(async {
+                on_link!(&mut self.link, sql, params, |query, executor, row| {
+                    Ok(query.fetch_all(executor).await?.into_iter().map(row).collect())
+                })
+            });
+            rows.await.inspect_err(|problem| self.failure = Some(problem.clone()))
+        })
     }
 
     pub(super) async fn first<T: FromRow>(
@@ -112,10 +127,8 @@ impl Db {
     ) -> Result<()> {
         let mut rows = rows.into_iter();
         while rows.len() > 0 {
-            // Powers of two keep the prepared statements few.
-            let count = 1 << rows.len().min(64).ilog2();
             let (mut tuples, mut params) = (Vec::new(), Vec::new());
-            for row in rows.by_ref().take(count) {
+            for row in rows.by_ref().take(ROWS_PER_INSERT) {
                 tuples.push(placeholders(params.len(), row.len()));
                 params.extend(row);
             }
@@ -129,13 +142,20 @@ impl Db {
     }
 
     /// Returns whether any row changed.
-    pub(super) async fn execute(&mut self, sql: &str, params: Vec<Value>) -> Result<bool> {
-        let changed = in_time(async {
-            on_link!(&mut self.link, sql, params, |query, executor, _row| {
-                Ok(query.execute(executor).await?.rows_affected() > 0)
-            })
-        });
-        changed.await.inspect_err(|problem| self.failure = Some(problem.clone()))
+    pub(super) fn execute<'a>(
+        &'a mut self,
+        sql: &'a str,
+        params: Vec<Value>,
+    ) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            self.write_queued().await?;
+            let changed = in_time(async {
+                on_link!(&mut self.link, sql, params, |query, executor, _row| {
+                    Ok(query.execute(executor).await?.rows_affected() > 0)
+                })
+            });
+            changed.await.inspect_err(|problem| self.failure = Some(problem.clone()))
+        })
     }
 }
 

@@ -3,16 +3,21 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
 use super::connect::Pool;
+use super::memory::Memory;
 use super::sql::{Link, Value, in_time, unavailable};
 use super::{Db, Result};
 use crate::ledger::Frontier;
 
 /// Bounds how long the first caller waits for the commit, and how long other replicas wait.
 const MAX_TURNS: usize = 128;
+/// A commit costs far more than a turn, so after a batch of this many, more are let gather.
+const BUSY: usize = 3;
+const GATHER: Duration = Duration::from_millis(1);
 
 /// Each statement must see what the lock's last holder committed. The number is arbitrary.
 const BEGIN_POSTGRES: &str =
@@ -21,6 +26,13 @@ const BEGIN_POSTGRES: &str =
 type Request = oneshot::Sender<Result<Tx>>;
 
 pub(super) struct Writer(mpsc::UnboundedSender<Request>);
+
+/// What one batch hands to the next.
+#[derive(Default)]
+struct Known {
+    tree: Frontier,
+    memory: Memory,
+}
 
 pub(super) struct Batch {
     db: Db,
@@ -76,10 +88,10 @@ impl Writer {
     pub fn start(pool: Pool) -> Self {
         let (sender, mut queue) = mpsc::unbounded_channel::<Request>();
         tokio::spawn(async move {
-            let mut tree = Frontier::default();
+            let mut known = Known::default();
             while let Some(first) = queue.recv().await {
-                match Batch::open(&pool, std::mem::take(&mut tree)).await {
-                    Ok(batch) => tree = batch.serve(&pool, first, &mut queue).await,
+                match Batch::open(&pool, std::mem::take(&mut known)).await {
+                    Ok(batch) => known = batch.serve(&pool, first, &mut queue).await,
                     Err(problem) => {
                         let waiting = std::iter::from_fn(|| queue.try_recv().ok());
                         for request in waiting.chain([first]) {
@@ -100,7 +112,7 @@ impl Writer {
 }
 
 impl Batch {
-    async fn open(pool: &Pool, known: Frontier) -> Result<Self> {
+    async fn open(pool: &Pool, known: Known) -> Result<Self> {
         let mut db = Db::new(match pool {
             Pool::Sqlite(pool) => {
                 Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?)
@@ -109,17 +121,17 @@ impl Batch {
                 Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?)
             }
         });
-        let tree = db.tree_from(known).await?;
+        let tree = db.tree_from(known.tree.clone()).await?;
+        db.memory = Some(if tree == known.tree { known.memory } else { Memory::default() });
         Ok(Self { db, tree, entries: Vec::new(), half_written: false, waiting: Vec::new() })
     }
 
-    /// Returns the tree as it should now be. The next batch checks that against the database.
     async fn serve(
         self,
         pool: &Pool,
         first: Request,
         queue: &mut mpsc::UnboundedReceiver<Request>,
-    ) -> Frontier {
+    ) -> Known {
         let shared = Arc::new(Mutex::new(self));
         let mut batch = shared.clone().lock_owned().await;
         let mut next = Some(first);
@@ -135,16 +147,22 @@ impl Batch {
             }
         }
         let outcome = batch.commit(pool).await;
+        let is_busy = batch.waiting.len() >= BUSY;
         for waiting in batch.waiting.drain(..) {
             let _ = waiting.send(outcome.clone());
         }
-        std::mem::take(&mut batch.tree)
+        if is_busy {
+            tokio::time::sleep(GATHER).await;
+        }
+        let memory = batch.db.memory.take().filter(|_| outcome.is_ok()).unwrap_or_default();
+        Known { tree: std::mem::take(&mut batch.tree), memory }
     }
 
     async fn commit(&mut self, pool: &Pool) -> Result<()> {
         if let Some(problem) = self.db.failure.take() {
             return Err(problem);
         }
+        self.db.write_queued().await?;
         self.db.insert("ledger", std::mem::take(&mut self.entries), "").await?;
         match std::mem::replace(&mut self.db.link, pool.link()) {
             Link::SqliteTx(tx) => in_time(tx.commit()).await,

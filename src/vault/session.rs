@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use reqwest::header::HeaderValue;
 use rustify::Endpoint;
 use rustify::client::Client as _;
@@ -75,23 +76,26 @@ impl Vault {
         &self.endpoint
     }
 
-    pub(super) async fn call(&self, endpoint: impl Endpoint) -> Result<Reply> {
-        self.call_with(endpoint, Options::default()).await
+    pub(super) fn call(&self, endpoint: impl Endpoint + 'static) -> BoxFuture<'_, Result<Reply>> {
+        self.call_with(endpoint, Options::default())
     }
 
-    pub(super) async fn call_with(
-        &self,
-        endpoint: impl Endpoint,
-        options: Options<'_>,
-    ) -> Result<Reply> {
-        let token = self.token(None).await?;
-        match self.send(&endpoint, &token, options).await {
-            // Vault did nothing for a dead token, so the call is safe to repeat.
-            Err(error) if error.says("invalid token") && error.has_status(403) => {
-                self.send(&endpoint, &*self.token(Some(&token)).await?, options).await
+    /// Boxed, so that logging in and sending are not compiled into every caller.
+    pub(super) fn call_with<'a>(
+        &'a self,
+        endpoint: impl Endpoint + 'static,
+        options: Options<'a>,
+    ) -> BoxFuture<'a, Result<Reply>> {
+        Box::pin(async move {
+            let token = self.token(None).await?;
+            match self.send(&endpoint, &token, options).await {
+                // Vault did nothing for a dead token, so the call is safe to repeat.
+                Err(error) if error.says("invalid token") && error.has_status(403) => {
+                    self.send(&endpoint, &*self.token(Some(&token)).await?, options).await
+                }
+                reply => reply,
             }
-            reply => reply,
-        }
+        })
     }
 
     /// `None` if there is nothing at the path.

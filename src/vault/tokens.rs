@@ -159,7 +159,11 @@ impl Vault {
     /// Makes a call that spends no use. The audit log names a dead token only by a hash that
     /// nothing but a call of its own ever shows.
     pub async fn introduce(&self, token: &Secret) -> Result<()> {
-        self.send(&Call::get(super::audit::PREFLIGHT), token, Options::default()).await.map(drop)
+        match self.send(&Call::get(super::audit::PREFLIGHT), token, Options::default()).await {
+            // The line shows the hashes even if the token has died meanwhile.
+            Err(error) if error.has_status(403) => Ok(()),
+            reply => reply.map(drop),
+        }
     }
 
     /// The display name of the token that this connection uses.

@@ -2,9 +2,9 @@
 
 mod attribute;
 mod file;
+mod introduce;
 mod record;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use super::{Broker, FollowedLog, Result};
 use crate::api::{Code, Finding, Ingested};
 use crate::ledger::{Actor, Event, FindingKind, Label, Subject};
 use crate::policy::Caller;
-use crate::secret::Secret;
 use crate::store::Tx;
 use crate::time::Timestamp;
 
 pub use file::MAX_LINE_BYTES;
+pub(super) use introduce::Strangers;
 
 const BRIEFLY: Duration = Duration::from_millis(250);
 
@@ -33,14 +33,6 @@ impl Broker {
 
     pub(super) fn has_log(&self) -> bool {
         self.has_log.load(Ordering::Relaxed)
-    }
-
-    /// In the background, so that attempts with the token after its end can be told from others.
-    pub(super) fn introduce_to_log(self: &Arc<Self>, token: &Secret) {
-        if self.has_log() {
-            let (broker, token) = (self.clone(), token.clone());
-            tokio::spawn(async move { broker.vault.introduce(&token).await });
-        }
     }
 
     /// Leaves a mark in the log, and reads the followed file up to it.

@@ -39,6 +39,9 @@ impl Broker {
                 tx.commit().await?;
                 tx = self.store.begin().await?;
             }
+            if let Fact::Token(id, Deed::Preflight | Deed::Call { .. }) = &fact {
+                self.strangers.forget(id);
+            }
             let source = Source { node: node.clone(), request_id: request_id.to_string(), time };
             match (Line { tx: &mut tx, actor: &actor, request_id, source }).record(fact).await? {
                 Some(true) => ingested.recorded += 1,
