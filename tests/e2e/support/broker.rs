@@ -62,7 +62,12 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("The broker's log:\n{}", self.log());
+            let log = self.log();
+            let notable: Vec<_> = log.lines().filter(|line| !line.contains("\"INFO\"")).collect();
+            eprintln!(
+                "The broker's last warnings:\n{}",
+                notable[notable.len().saturating_sub(15)..].join("\n")
+            );
         }
     }
 }

@@ -224,7 +224,9 @@ impl World {
 
     /// Reads from Vault with an issued credential's token.
     pub fn read(&self, credential: &Value, path: &str) -> Reply {
-        self.vault.with(&text(&credential["client_token"])).get(path)
+        let read = || self.vault.with(&text(&credential["client_token"])).get(path);
+        // Vault answers 500 to a token that it is in the middle of revoking.
+        (0..3).map(|_| read()).find(|reply| reply.status != 500).unwrap_or_else(read)
     }
 
     /// What the broker now says of an issued credential.
