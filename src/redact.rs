@@ -145,9 +145,18 @@ impl Redactor {
         PLACES.replace_all(&QUOTED.replace_all(&self.text(text), hide), hide).into_owned()
     }
 
-    /// The known values that `text` holds.
-    pub fn found_in(&self, text: &str) -> Vec<Secret> {
-        self.values.iter().filter(|value| text.contains(value.expose())).cloned().collect()
+    /// The known values that are anywhere in `fields`.
+    pub fn found_in(&self, fields: &Map<String, Value>) -> Vec<Secret> {
+        fn holds(value: &Value, secret: &str) -> bool {
+            match value {
+                Value::String(text) => text.contains(secret),
+                Value::Array(items) => items.iter().any(|item| holds(item, secret)),
+                Value::Object(fields) => fields.values().any(|field| holds(field, secret)),
+                _ => false,
+            }
+        }
+        let is_found = |secret: &&Secret| fields.values().any(|it| holds(it, secret.expose()));
+        self.values.iter().filter(is_found).cloned().collect()
     }
 }
 

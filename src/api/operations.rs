@@ -157,6 +157,10 @@ impl Operation {
         };
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.status == OperationStatus::OutcomeUnknown || self.outcome.is_some()
+    }
+
     /// Where it stands, as a sentence for whoever wants to carry it out.
     pub fn standing(&self) -> String {
         use OperationStatus::*;

@@ -10,7 +10,7 @@ use url::Url;
 use super::IssuedCredential;
 use crate::ledger::{RunEvent, RunId, RunOutcome};
 use crate::manifest::{ManifestHash, Rules, SkillId};
-use crate::policy::ApprovalName;
+use crate::policy::{ApprovalName, Caller};
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,8 @@ pub struct RunRequest {
 pub struct RunStarted {
     pub run_id: RunId,
     pub approval: ApprovalName,
+    /// Whom the broker takes the supervisor for.
+    pub caller: Caller,
     pub credentials: RunCredentials,
     /// No fresh credentials are issued after this.
     pub refresh_until: Timestamp,

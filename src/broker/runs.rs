@@ -57,6 +57,7 @@ impl Broker {
             Ok(credentials) => Ok(RunStarted {
                 run_id: run.run_id,
                 approval: approval.grant.name,
+                caller: caller.clone(),
                 credentials,
                 refresh_until: run.refresh_until,
                 grace_seconds: self

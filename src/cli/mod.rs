@@ -5,12 +5,14 @@ mod as_code;
 mod check;
 mod credentials;
 mod failure;
+mod hook;
 mod init;
 mod inventory;
 mod keys;
 mod ledger;
 mod manual;
 mod operate;
+mod operations;
 mod output;
 mod reconcile;
 mod review;
@@ -66,6 +68,15 @@ enum Command {
     Schema,
     /// Run a command as a skill, in a sandbox that holds it to its manifest
     Run(run::Args),
+    /// Run a stdio MCP server as a skill, behind the tool gate
+    Mcp(run::Args),
+    /// Hold Claude Code's tool calls to a skill's manifest, as its PreToolUse hook
+    Hook(hook::Args),
+    /// List, approve, reject and verify single operations
+    Operations {
+        #[command(subcommand)]
+        command: Option<operations::Command>,
+    },
     /// Submit a version of a skill for review
     Submit(check::SkillArgs),
     /// Show what a version may do, and what has changed
@@ -128,7 +139,10 @@ pub fn main() -> ExitCode {
     let output = Output::new(cli.json);
     let outcome = match cli.command {
         Command::Check(args) => check::run(args, output),
-        Command::Run(args) => Ok(run::run(args)),
+        Command::Run(args) => Ok(run::run(args, false)),
+        Command::Mcp(args) => Ok(run::run(args, true)),
+        Command::Hook(args) => Ok(hook::run(args)),
+        Command::Operations { command } => block_on(operations::run(command, output)),
         Command::Init(args) => init::run(args, output),
         Command::Sign(args) => sign::run(args, output),
         Command::Schema => check::schema(),

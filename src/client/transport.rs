@@ -44,6 +44,12 @@ impl Client {
         Ok(Self { http, address, token, token_file })
     }
 
+    /// For a host that embeds the tool gate. It trusts the system's certificates.
+    pub fn new(address: Url, token: Secret) -> Result<Self, Invalid> {
+        let http = transport::http_client(&address, None, false)?;
+        Ok(Self { http, address, token, token_file: None })
+    }
+
     pub fn address(&self) -> &Url {
         &self.address
     }

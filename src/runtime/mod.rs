@@ -5,7 +5,10 @@
 mod credentials;
 mod egress;
 mod journal;
+mod mcp;
+mod open;
 mod options;
+mod passage;
 mod relay;
 pub mod sandbox;
 mod secrets;
@@ -17,7 +20,10 @@ mod watch;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::redact;
+pub use mcp::longest_run;
+pub use open::{FileOperation, FileReceipt, OpenError, Opened};
 pub use options::Options;
+pub use passage::Gating;
 pub use supervisor::{Job, StartError, supervise};
 
 /// No update under these locks can be left half done, so a panic elsewhere spoils nothing.

@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::credentials::Credentials;
 use super::egress::{Egress, Upstream};
 use super::journal::{Journal, Reporter};
+use super::passage::{Gating, Passage};
 use super::redact::Redactor;
 use super::sandbox::{self, Booting, DenialKind, Event, Sandbox, Spec, Workspace};
 use super::secrets::Unavailable;
@@ -19,9 +20,10 @@ use super::tasks::Tasks;
 use super::{Options, watch};
 use crate::api::{Problem, RunRequest, RunStarted};
 use crate::client::Client;
+use crate::gate::{Keeper, Stop};
 use crate::ledger::{BlockKind, RunOutcome};
 use crate::manifest::Skill;
-use crate::policy::Denied;
+use crate::policy::{Denied, Mandate};
 use crate::text::Invalid;
 use crate::time::Timestamp;
 
@@ -33,6 +35,7 @@ pub struct Job {
     pub skill: Skill,
     pub command: Vec<OsString>,
     pub options: Options,
+    pub gating: Gating,
 }
 
 /// Why the command never ran.
@@ -42,6 +45,8 @@ pub enum StartError {
     Usage(#[from] Invalid),
     #[error(transparent)]
     Broker(#[from] Problem),
+    #[error(transparent)]
+    Gate(#[from] Stop),
     #[error(transparent)]
     Secret(#[from] Unavailable),
     #[error(transparent)]
@@ -53,6 +58,7 @@ impl StartError {
         match self {
             Self::Usage(_) => "usage",
             Self::Broker(problem) => &problem.code,
+            Self::Gate(stop) => stop.code(),
             Self::Secret(_) => "secret_unavailable",
             Self::Sandbox(_) => "sandbox_refused",
         }
@@ -127,7 +133,9 @@ impl Run<'_> {
         let mut reporter = Reporter::new(self.client, run_id, &self.journal);
         // Outlives the report, because dropping it waits for the kernel.
         let mut sandbox = None;
+        let mut passage = Passage::default();
         let exit = async {
+            passage.enter(self.keeper(&job.skill), &job, &self.journal).await?;
             let sandbox = sandbox.insert(self.launch(booting, job).await?);
             tokio::select! {
                 status = self.until_exit(sandbox) => Ok::<_, StartError>(status),
@@ -154,11 +162,26 @@ impl Run<'_> {
             }
         };
         tokio::join!(kill, self.tasks.stop());
-        if let Err(trouble) = reporter.finish(outcome).await {
+        if let Err(trouble) = reporter.finish(outcome.clone()).await {
             self.journal.tell(format_args!("cannot report the end of {run_id}: {trouble}"));
             self.credentials.revoke_at_vault().await;
         }
+        passage.leave(outcome, &self.journal).await;
         status
+    }
+
+    fn keeper(&self, skill: &Skill) -> Keeper {
+        let RunStarted { run_id, caller, rules, private_paths, .. } = &self.started;
+        let mandate = Mandate {
+            caller: caller.clone(),
+            skill_id: skill.id.clone(),
+            manifest_hash: skill.hash.clone(),
+            manifest: skill.manifest.clone(),
+            rules: rules.clone(),
+            private_paths: private_paths.clone(),
+        };
+        let (client, project_root) = (self.client.clone(), self.workspace.path().into());
+        Keeper { client, mandate, project_root, run_id: Some(run_id.clone()) }
     }
 
     async fn launch(&self, booting: Booting, job: Job) -> Result<Sandbox, StartError> {

@@ -12,6 +12,7 @@ mod broker;
 mod check;
 mod console;
 mod deploy;
+mod gate;
 mod manual;
 mod onboard;
 mod production;

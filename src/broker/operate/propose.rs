@@ -158,9 +158,8 @@ fn approvable(ruling: Ruling, arguments: &Object, state: &Object) -> Ruling {
 fn answer_retry(earlier: StoredOperation, new: StoredOperation) -> Result<Operation> {
     let mut operation = earlier.operation;
     // Carrying it out may well have changed the state, and the retry is owed the outcome.
-    let is_spent =
-        operation.status == OperationStatus::OutcomeUnknown || operation.outcome.is_some();
-    let is_same = earlier.content == new.content || is_spent && earlier.call == new.call;
+    let is_same =
+        earlier.content == new.content || operation.is_spent() && earlier.call == new.call;
     if !is_same {
         return Err(Code::IdempotencyConflict.because(format_args!(
             "operation {} was proposed by another key, or with other arguments or state",

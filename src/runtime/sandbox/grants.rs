@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
-use std::{env, path};
+use std::path::{self, Path, PathBuf};
 
 use super::paths::{Inode, Trail, may_cover};
 use super::plan::{Content, Guard, Writable};
-use super::spec::user_home;
 use super::{Error, HOME_DIR, OWN_DIR, Spec};
 use crate::config::state_folder;
+use crate::gate::credential_files;
 use crate::manifest::FilePath;
 
 /// The sandbox has its own of these.
@@ -166,18 +165,8 @@ fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Gu
 }
 
 /// The usual one may have been in use before `XDG_STATE_HOME` was set.
-fn state_folders() -> impl Iterator<Item = PathBuf> {
-    let usual = env::home_dir().map(|home| home.join(".local/state/skillkey"));
-    state_folder().into_iter().chain(usual)
-}
-
 fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
-    // `vault login` writes the second, and renames it to the first.
-    let names = [".vault-token", ".vault-token.tmp"];
-    let token = user_home().into_iter().flat_map(move |home| names.map(|name| home.join(name)));
-    let own_key = crate::transport::path_from_env(crate::transport::TOKEN_FILE);
-    let all = state_folders().chain(token).chain(own_key).chain(spec.hidden.iter().cloned());
-    all.flat_map(path::absolute)
+    credential_files().chain(spec.hidden.iter().cloned()).flat_map(path::absolute)
 }
 
 /// `None` unless the manifest names a path in it: only then is it kept between runs.

@@ -1,6 +1,5 @@
 //! Following and comparing paths.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -9,6 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+
+pub use crate::policy::may_cover;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -60,13 +61,6 @@ impl Trail {
     pub fn names(self) -> impl Iterator<Item = PathBuf> {
         self.links.into_iter().chain([self.end])
     }
-}
-
-/// Like `starts_with`, but blind to letter case, as some file systems are.
-pub fn may_cover(outer: &Path, inner: &Path) -> bool {
-    let fold = |name: &OsStr| name.to_string_lossy().to_uppercase().to_lowercase();
-    let mut inner = inner.iter();
-    outer.iter().all(|a| inner.next().is_some_and(|b| a == b || fold(a) == fold(b)))
 }
 
 /// Opens `path` below `folder`, and fails rather than follow a symlink.

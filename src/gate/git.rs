@@ -1,0 +1,72 @@
+//! The commit of a project, and whatever in its work tree differs from it.
+//!
+//! A skill may have written the repository's settings, by which `git status` starts programs, and
+//! its index, by which it overlooks files. So the repository is only asked where things are, and
+//! the comparison runs in an empty one that borrows its objects.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use super::files;
+use crate::policy::Object;
+
+/// Not the caller's, on which a skill may be able to write to a folder.
+const PATH: &str = "/usr/bin:/usr/local/bin:/bin:/run/current-system/sw/bin";
+const MAX_UNCOMMITTED: usize = 1000;
+
+pub fn state(root: &Path) -> Result<Object, String> {
+    let ask = "rev-parse --show-object-format --path-format=absolute --git-path objects \
+               --show-toplevel --verify HEAD";
+    let answer = run(git(root).args(ask.split(' ')))?;
+    let answer = String::from_utf8_lossy(&answer);
+    let [format, objects, top, commit] = answer.lines().collect::<Vec<_>>()[..] else {
+        return Err("git's answer is not that of version 2.31 or later".into());
+    };
+    if !root.starts_with(top) {
+        return Err(format!("the repository's work tree is {top}, which is not the project"));
+    }
+
+    let empty = tempfile::tempdir().map_err(|error| format!("no temporary folder: {error}"))?;
+    run(git(empty.path()).args(["init", "--bare", "--template=", "--object-format", format]))?;
+    let borrowing = || {
+        let mut git = git(root);
+        git.env("GIT_DIR", empty.path()).env("GIT_OBJECT_DIRECTORY", objects);
+        git.env("GIT_WORK_TREE", top);
+        git
+    };
+    run(borrowing().args(["read-tree", commit]))?;
+    let listed =
+        run(borrowing().args("ls-files -z --modified --others --exclude-standard".split(' ')))?;
+
+    let paths: Vec<_> = listed.split(|&byte| byte == 0).filter(|path| !path.is_empty()).collect();
+    if paths.len() > MAX_UNCOMMITTED {
+        return Err(format!("over {MAX_UNCOMMITTED} files are neither committed nor ignored"));
+    }
+    let describe = |path: &[u8]| {
+        let hash = files::hash(root, Path::new(OsStr::from_bytes(path)));
+        let hash = hash.map_or_else(|why| json!(why.to_string()), |digest| json!(digest));
+        (str::from_utf8(path).map_or_else(|_| path.escape_ascii().to_string(), Into::into), hash)
+    };
+    let uncommitted: BTreeMap<_, _> = paths.into_iter().map(describe).collect();
+    Ok(Object::from([("git_commit", commit.into()), ("uncommitted", json!(uncommitted))]))
+}
+
+fn git(folder: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.env_clear().envs([("PATH", PATH), ("GIT_CONFIG_NOSYSTEM", "1")]);
+    git.current_dir(folder).args(["-c", "safe.directory=*"]).stdin(Stdio::null());
+    git
+}
+
+fn run(git: &mut Command) -> Result<Vec<u8>, String> {
+    let output = git.output().map_err(|error| format!("cannot start git: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("git says: {}", String::from_utf8_lossy(&output.stderr).trim()));
+    }
+    Ok(output.stdout)
+}

@@ -1,0 +1,229 @@
+//! What may pass in each direction, in the protocol's revisions 2026-07-28 and before.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::calls::{Approved, Calls};
+use super::message::*;
+use crate::ledger::BlockKind;
+use crate::policy::Denied;
+use crate::runtime::journal::Journal;
+use crate::runtime::lock;
+
+/// A manifest grants tools alone, so there are no resources or prompts to go round them by.
+const CAPABILITIES: [&str; 2] = ["tools", "logging"];
+const CLIENT_NOTIFICATIONS: [&str; 4] =
+    ["initialized", "cancelled", "progress", "roots/list_changed"];
+/// Not sampling, by which a skill would speak through the user's model.
+const SERVER_REQUESTS: [&str; 3] = ["ping", "roots/list", "elicitation/create"];
+const SERVER_NOTIFICATIONS: [&str; 6] = [
+    "cancelled",
+    "progress",
+    "message",
+    "tools/list_changed",
+    "elicitation/complete",
+    "subscriptions/acknowledged",
+];
+const MAX_AWAITED: usize = 10_000;
+
+pub enum Step<'a> {
+    Pass(Cow<'a, [u8]>),
+    /// Goes back to the sender.
+    Answer(Vec<u8>),
+    Drop,
+}
+
+pub struct Session {
+    calls: Arc<Calls>,
+    /// The client's open requests. No other result of the server's is passed on.
+    awaited: Mutex<HashMap<Id, Awaited>>,
+    journal: Arc<Journal>,
+}
+
+enum Awaited {
+    Anything,
+    Capabilities,
+    Tools,
+    Call(Option<Box<Approved>>),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CallResult {
+    result_type: Option<String>,
+    is_error: Option<bool>,
+    request_state: Option<String>,
+    input_requests: Option<BTreeMap<String, Question>>,
+}
+
+#[derive(Deserialize)]
+struct Question {
+    method: String,
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+/// What the client gets in place of a response, if anything.
+type Changed = serde_json::Result<Option<Vec<u8>>>;
+
+impl Session {
+    pub fn new(calls: Arc<Calls>, journal: Arc<Journal>) -> Self {
+        Self { calls, awaited: Mutex::default(), journal }
+    }
+
+    pub fn client_says<'a>(&self, line: Line<'a>) -> Step<'a> {
+        let (message, bytes) = match line {
+            Ok(parsed) => parsed,
+            Err(Unreadable { id, code, why }) => {
+                return Step::Answer(error(id.as_ref(), code, &why));
+            }
+        };
+        match message {
+            Message::Request { id, method, params } => match self.admit(&id, &method, params) {
+                Ok(awaited) => _ = lock(&self.awaited).insert(id, awaited),
+                Err(refusal) => return Step::Answer(refusal),
+            },
+            Message::Notification { method, .. } if !is_among(&method, &CLIENT_NOTIFICATIONS) => {
+                self.refuse_method(None, &method);
+                return Step::Drop;
+            }
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                let id = params.and_then(|params| field::<Id>(params, "requestId"));
+                // An approved call may finish all the same, and its outcome is worth having.
+                let is_approved = |it: &Awaited| matches!(it, Awaited::Call(Some(_)));
+                let mut awaited = lock(&self.awaited);
+                if let Some(id) = id.filter(|id| !awaited.get(id).is_some_and(is_approved)) {
+                    awaited.remove(&id);
+                }
+            }
+            Message::Notification { .. } | Message::Response { .. } => {}
+        }
+        Step::Pass(bytes.into())
+    }
+
+    /// The error is the answer for the client.
+    fn admit(&self, id: &Id, method: &str, params: Option<&RawValue>) -> Result<Awaited, Vec<u8>> {
+        let (is_taken, open) = {
+            let awaited = lock(&self.awaited);
+            (awaited.contains_key(id), awaited.len())
+        };
+        let refuse = |code, why: &str| error(Some(id), code, why);
+        match method {
+            _ if is_taken => Err(refuse(INVALID_REQUEST, "an open request has this ID")),
+            _ if open >= MAX_AWAITED => Err(refuse(INTERNAL_ERROR, "too many requests are open")),
+            "ping" | "logging/setLevel" | "subscriptions/listen" => Ok(Awaited::Anything),
+            "initialize" | "server/discover" => Ok(Awaited::Capabilities),
+            "tools/list" => Ok(Awaited::Tools),
+            "tools/call" => match object(params.map_or("{}", RawValue::get).as_bytes()) {
+                Ok(call) => self.calls.admit(id, call).map(Awaited::Call),
+                Err(why) => Err(refuse(INVALID_PARAMS, &why.to_string())),
+            },
+            _ => Err(self.refuse_method(Some(id), method)),
+        }
+    }
+
+    pub fn server_says<'a>(&self, line: Line<'a>) -> Step<'a> {
+        let (message, bytes) = match line {
+            Ok(parsed) => parsed,
+            Err(Unreadable { id, why, .. }) => {
+                let why = format!("the server wrote something that is no MCP message: {why}");
+                self.journal.warn(&why);
+                let id = id.filter(|id| lock(&self.awaited).remove(id).is_some());
+                let answer = |id| Step::Pass(error(Some(&id), INTERNAL_ERROR, &why).into());
+                return id.map_or(Step::Drop, answer);
+            }
+        };
+        match message {
+            Message::Request { id, method, .. } if !SERVER_REQUESTS.contains(&&*method) => {
+                Step::Answer(self.refuse_method(Some(&id), &method))
+            }
+            Message::Notification { method, .. } if !is_among(&method, &SERVER_NOTIFICATIONS) => {
+                Step::Drop
+            }
+            Message::Request { .. }
+            | Message::Notification { .. }
+            | Message::Response { id: None, result: None } => Step::Pass(bytes.into()),
+            Message::Response { id, result } => {
+                let awaited = id.and_then(|id| lock(&self.awaited).remove_entry(&id));
+                let Some((id, awaited)) = awaited else { return Step::Drop };
+                let changed = self.review(&id, awaited, result).unwrap_or_else(|why| {
+                    let why = format!("the server's result is malformed: {why}");
+                    Some(error(Some(&id), INTERNAL_ERROR, &why))
+                });
+                Step::Pass(changed.map_or(bytes.into(), Into::into))
+            }
+        }
+    }
+
+    fn review(&self, id: &Id, awaited: Awaited, answer: Option<&RawValue>) -> Changed {
+        match (awaited, answer) {
+            (Awaited::Call(approved), _) => self.review_call(id, approved, answer),
+            (Awaited::Anything, _) | (_, None) => Ok(None),
+            (Awaited::Capabilities, Some(answer)) => {
+                narrowed(id, answer, "capabilities", |all: &mut Fields| {
+                    all.retain(|name, _| CAPABILITIES.contains(&name.as_str()));
+                })
+            }
+            (Awaited::Tools, Some(answer)) => narrowed(id, answer, "tools", |all: &mut Vec<_>| {
+                all.retain(|tool: &&RawValue| {
+                    field(tool, "name").is_some_and(|it| self.calls.offers(it))
+                });
+            }),
+        }
+    }
+
+    fn review_call(
+        &self,
+        id: &Id,
+        approved: Option<Box<Approved>>,
+        answer: Option<&RawValue>,
+    ) -> Changed {
+        let read: CallResult = object(answer.map_or("{}", RawValue::get).as_bytes())?;
+        let mut asked = read.input_requests.iter().flatten().map(|(_, question)| &*question.method);
+        let refused = asked.find(|method| !SERVER_REQUESTS.contains(method));
+        let refusal = refused.map(|method| self.refuse_method(Some(id), method));
+        let has_failed = answer.is_none() || refusal.is_some() || read.is_error == Some(true);
+        match approved {
+            Some(call) if !has_failed && read.result_type.as_deref() == Some("input_required") => {
+                self.calls.pause(*call, read.request_state);
+            }
+            Some(call) => self.calls.finish(*call, has_failed, answer),
+            None => {}
+        }
+        Ok(refusal)
+    }
+
+    fn refuse_method(&self, id: Option<&Id>, method: &str) -> Vec<u8> {
+        let denied = Denied::new("the gate does not pass this MCP method");
+        self.journal.block(BlockKind::Tool, method, &denied);
+        error(id, METHOD_NOT_FOUND, &format!("`{method:.80}`: {denied}"))
+    }
+}
+
+fn is_among(method: &str, notifications: &[&str]) -> bool {
+    method.strip_prefix("notifications/").is_some_and(|name| notifications.contains(&name))
+}
+
+fn field<'a, T: Deserialize<'a>>(json: &'a RawValue, name: &str) -> Option<T> {
+    let value: &RawValue = serde_json::from_str::<Fields>(json.get()).ok()?.remove(name)?;
+    serde_json::from_str(value.get()).ok()
+}
+
+/// The response with one field of its result cut down, and all else as the server wrote it.
+fn narrowed<'a, T: Deserialize<'a> + Serialize>(
+    id: &Id,
+    answer: &'a RawValue,
+    name: &str,
+    narrow: impl FnOnce(&mut T),
+) -> Changed {
+    let mut fields: Fields<'a> = serde_json::from_str(answer.get())?;
+    let mut value = serde_json::from_str(fields.remove(name).map_or("null", RawValue::get))?;
+    narrow(&mut value);
+    let value = to_raw_value(&value)?;
+    let mut fields: Fields = fields;
+    fields.insert(name.into(), &value);
+    Ok(Some(result(id, serde_json::to_string(&fields)?)))
+}
