@@ -108,8 +108,8 @@ impl Redactor {
         self.places(line, |_| true).chars().take(MAX_LINE_CHARS).collect()
     }
 
-    /// What a reviewer may see of a tool's arguments. Text that a shell would act on stays,
-    /// wherever it stands, or a command could be slipped past the reviewer as a password.
+    /// What a reviewer may see of a tool's arguments. Inside a text, only a plain word is taken
+    /// out: anything more could be a command, an option or a host that poses as a password.
     pub fn for_review(&self, fields: &Map<String, Value>) -> Map<String, Value> {
         let field = |(name, value): (&String, _)| (self.text(name), self.field(name, value));
         fields.iter().map(field).collect()
@@ -124,9 +124,7 @@ impl Redactor {
         };
         match value {
             Value::String(_) | Value::Number(_) if is_secret => REDACTED.into(),
-            Value::String(text) => {
-                self.places(text, |found| !found.contains(|c| "$`|;&<>\n".contains(c))).into()
-            }
+            Value::String(text) => self.places(text, is_plain_word).into(),
             Value::Array(items) => items.iter().map(|item| self.field(name, item)).collect(),
             Value::Object(fields) => self.for_review(fields).into(),
             other => other.clone(),
@@ -135,12 +133,13 @@ impl Redactor {
 
     fn places(&self, text: &str, may_hide: impl Fn(&str) -> bool) -> String {
         let hide = |found: &Captures| {
-            let mut kept = String::new();
-            match may_hide(&found[0]) {
-                true => found.expand(&format!("$1$3$4$5{REDACTED}$2"), &mut kept),
-                false => kept.push_str(&found[0]),
+            let (mut lead, end) = (String::new(), found.get(2).map_or("", |end| end.as_str()));
+            found.expand("$1$3$4$5", &mut lead);
+            let value = found[0].strip_prefix(&lead).and_then(|rest| rest.strip_suffix(end));
+            match value.is_none_or(&may_hide) {
+                true => format!("{lead}{REDACTED}{end}"),
+                false => found[0].to_owned(),
             }
-            kept
         };
         PLACES.replace_all(&QUOTED.replace_all(&self.text(text), hide), hide).into_owned()
     }
@@ -158,6 +157,12 @@ impl Redactor {
         let is_found = |secret: &&Secret| fields.values().any(|it| holds(it, secret.expose()));
         self.values.iter().filter(is_found).cloned().collect()
     }
+}
+
+fn is_plain_word(value: &str) -> bool {
+    let word = value.trim_matches(['"', '\'']);
+    !word.starts_with('-')
+        && word.chars().all(|c| c.is_alphanumeric() || "_-./+=:~%!^,@".contains(c))
 }
 
 fn is_path(value: &str) -> bool {
@@ -198,6 +203,24 @@ mod tests {
         ] {
             assert_eq!(recorded(command), expected);
         }
+    }
+
+    #[test]
+    fn nothing_hides_from_a_reviewer_as_a_secret() {
+        let shown = |text: &str| Redactor::default().field("command", &text.into());
+        assert_eq!(
+            shown("go --token 'a1' https://me:a2@h.test"),
+            "go --token [redacted] https://[redacted]@h.test"
+        );
+        for text in [
+            "go --token $(evil)",
+            "go --no-auth --force",
+            "go --note 'token ' --force ''",
+            "https://evil.test#@good.test",
+        ] {
+            assert_eq!(shown(text), text);
+        }
+        assert_eq!(Redactor::default().line("go --password 'a $b'"), "go --password [redacted]");
     }
 
     #[test]

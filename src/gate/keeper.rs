@@ -15,6 +15,7 @@ use crate::ledger::{OperationId, OperationOutcome, RunId};
 use crate::manifest::{Binding, PackagePath};
 use crate::policy::{Access, Call, Denial, Mandate, Object, Ruling, Tool, without_dots};
 use crate::redact::Redactor;
+use crate::time::Timestamp;
 
 /// How long the report of an outcome waits for a broker that has gone away.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -93,11 +94,19 @@ impl Keeper {
         let OperationRequest { tool, arguments, project_root, .. } = request;
         let state = self.measure(self.judge(&tool, &arguments)?).await?;
         let now = Consumption { tool, arguments, project_root, state, run_id: self.run_id.clone() };
-        let Operation { operation_id, rule, .. } =
+        let Operation { operation_id, rule, expires_at, .. } =
             self.client.consume_operation(&proposed.operation_id, &now).await?;
-        let (client, project_root) = (self.client.clone(), now.project_root);
-        let consumed = Some(Consumed { client, operation_id, project_root, artifacts });
-        Ok(Permit { rule, consumed })
+        let client = self.client.clone();
+        let consumed = Consumed { client, operation_id, call: now, expires_at, artifacts };
+        Ok(Permit { rule, consumed: Some(consumed) })
+    }
+
+    /// For a call that was interrupted before its effect: whether it would be consumed again.
+    pub async fn still_stands(&self, permit: &Permit) -> bool {
+        let Some(Consumed { call, expires_at, .. }) = &permit.consumed else { return false };
+        let Ok(judged) = self.judge(&call.tool, &call.arguments) else { return false };
+        Timestamp::now() < *expires_at
+            && self.measure(judged).await.is_ok_and(|it| it == call.state)
     }
 
     fn judge(&self, tool: &Tool, arguments: &Object) -> Result<Judged, Denial> {
@@ -151,7 +160,8 @@ pub struct Permit {
 struct Consumed {
     client: Client,
     operation_id: OperationId,
-    project_root: PathBuf,
+    call: Consumption,
+    expires_at: Timestamp,
     artifacts: BTreeSet<PackagePath>,
 }
 
@@ -180,11 +190,11 @@ impl Permit {
 
     /// The same in full. The hashes of the rule's artifacts are added to `outcome`.
     pub async fn report(self, mut outcome: OperationOutcome) -> Result<(), Problem> {
-        let Some(Consumed { client, operation_id, project_root, artifacts }) = self.consumed else {
+        let Some(Consumed { client, operation_id, call, artifacts, .. }) = self.consumed else {
             return Ok(());
         };
         let hashes =
-            move || files::hashes(&project_root, artifacts.iter().map(PackagePath::as_str));
+            move || files::hashes(&call.project_root, artifacts.iter().map(PackagePath::as_str));
         match spawn_blocking(hashes).await.unwrap_or_else(|error| Err(error.to_string())) {
             Ok(hashes) => outcome.artifacts.extend(hashes),
             Err(why) => outcome.note = Some(format!("cannot hash the artifacts: {why}")),

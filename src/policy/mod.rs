@@ -20,7 +20,7 @@ pub use grant::{Grant, PolicyDocument, RoleSettings};
 pub use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
 pub use names::{ApprovalName, Prefix};
 pub use operation::{
-    Access, Call, Denial, Follow, MAX_REDIRECTS, Mandate, Object, Ruling, Tool, may_cover,
+    Access, Call, Denial, Follow, MAX_PATH_BYTES, Mandate, Object, Ruling, Tool, may_cover,
     undeclared, without_dots,
 };
 pub use refusal::Refusal;

@@ -7,7 +7,7 @@ use crate::api::{Code, Decision, Operation, OperationRequest, OperationStatus};
 use crate::broker::{Broker, Result};
 use crate::ledger::{Event, OperationId};
 use crate::manifest::{Binding, Digest};
-use crate::policy::{Call, Caller, Denial, Object, Ruling};
+use crate::policy::{Call, Caller, Denial, MAX_PATH_BYTES, Object, Ruling};
 use crate::redact::Redactor;
 use crate::secret::random_hex;
 use crate::store::StoredOperation;
@@ -32,6 +32,9 @@ impl Broker {
                 "`state` may have {} KB, and `conceal` {MAX_CONCEALED} items",
                 MAX_KEPT_BYTES >> 10
             )));
+        }
+        if request.project_root.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(Code::InvalidRequest.because("`project_root` is too long to be a path"));
         }
         self.catch_up().await?;
 

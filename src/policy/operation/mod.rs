@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use call::{Object, Tool};
-pub use targets::{Access, MAX_REDIRECTS, may_cover, without_dots};
+pub use targets::{Access, MAX_PATH_BYTES, may_cover, without_dots};
 
 use super::{Action, Caller, Denied, Role};
 use crate::manifest::{

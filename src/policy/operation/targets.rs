@@ -11,9 +11,9 @@ use crate::manifest::{FilePath, TargetRule};
 use crate::policy::{Denied, Route, judge_name};
 use crate::text::{fold_case, is_invisible};
 
-pub const MAX_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 const MAX_TARGETS: usize = 10_000;
-const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 
 /// The last word of the name of an argument that is a path, as in `file_path` or `outputDir`.
 const PATH_WORDS: [&str; 12] = [

@@ -6,8 +6,8 @@ use super::*;
 use crate::manifest::{Digest, Source};
 
 fn rules(text: &str) -> Result<Rules, String> {
-    let source = Source::read("rules", "r.toml".into(), format!("# rules\n{text}").as_bytes());
-    Rules::parse(&source.unwrap()).map_err(|errors| errors.to_string())
+    let source = Source { name: "r.toml".into(), text: format!("# rules\n{text}") };
+    Rules::parse(&source).map_err(|errors| errors.to_string())
 }
 
 fn mandate(manifest: Value, text: &str) -> Mandate {

@@ -91,7 +91,7 @@ impl Calls {
             return Err(error(Some(id), INVALID_PARAMS, &format!("`{tool}` is {denial}")));
         }
         let keeper = lock(&self.current).clone().map_err(Stop::from);
-        let permit = keeper.and_then(|keeper| match self.resume(&call) {
+        let permit = keeper.and_then(|keeper| match self.resume(&keeper, &call) {
             Some(permit) => Ok(permit),
             None => self.runtime.block_on(keeper.admit(&tool, &call.arguments, None)),
         });
@@ -118,7 +118,7 @@ impl Calls {
         lock(&self.paused).push(Approved { call: ToolCall { request_state, ..call }, permit });
     }
 
-    fn resume(&self, call: &ToolCall) -> Option<Permit> {
+    fn resume(&self, keeper: &Keeper, call: &ToolCall) -> Option<Permit> {
         let is_answer = call.input_responses.is_some() || call.request_state.is_some();
         let mut paused = lock(&self.paused);
         let continued = paused.iter().position(|Approved { call: first, .. }| {
@@ -126,7 +126,15 @@ impl Calls {
                 && (&first.name, &first.request_state) == (&call.name, &call.request_state)
                 && first.arguments == call.arguments
         });
-        continued.map(|index| paused.swap_remove(index).permit)
+        let approved = paused.swap_remove(continued?);
+        drop(paused);
+        // The user may have taken long to answer.
+        if self.runtime.block_on(keeper.still_stands(&approved.permit)) {
+            return Some(approved.permit);
+        }
+        let note = Some("its state changed or its time ran out during a question".into());
+        self.report(approved, OperationOutcome { note, ..Default::default() });
+        None
     }
 
     pub fn finish(&self, approved: Approved, has_failed: bool, answer: Option<&RawValue>) {
@@ -136,6 +144,10 @@ impl Calls {
             output_sha256: answer.map(|answer| Digest::of(answer.get().as_bytes())),
             ..Default::default()
         };
+        self.report(approved, outcome);
+    }
+
+    fn report(&self, approved: Approved, outcome: OperationOutcome) {
         if let Err(problem) = self.runtime.block_on(approved.permit.report(outcome)) {
             self.journal.tell(format_args!("cannot record the outcome: {problem}"));
         }

@@ -200,7 +200,7 @@ fn a_reviewer_sees_the_call_and_the_ledger_none_of_its_secrets() {
     let project = Project::new(L3, "");
     let arguments = json!({
         "issue_key": "OPS-1\u{1b}[2J", "note": "plain-words", "login": {"password": "hidden-1"},
-        "command": "push --token hidden-2 --password 'hidden-3 too' --key $(evil)", "x": "hidden-4",
+        "command": "push --token hidden-2 --password 'hidden-3' --key $(evil)", "x": "hidden-4",
     });
     let request = with(
         with(call(), project.skill.request()),

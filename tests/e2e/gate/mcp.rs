@@ -17,6 +17,7 @@ const RULES: &str = "
 name = 'deploys'
 tool = 'deploy'
 effect = 'require_approval'
+bind = { files = ['lock'] }
 
 [[operations.rules]]
 name = 'never'
@@ -65,7 +66,8 @@ struct Wire {
 impl Wire {
     fn to_mirror() -> (Project, Self) {
         let (project, mut command) = project(include_str!("mirror.py"));
-        let mut relay = command.stdin(Stdio::piped()).stdout(Stdio::piped()).start();
+        let mut relay =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).start();
         let replies = BufReader::new(relay.0.stdout.take().unwrap()).lines();
         (project, Self { relay, replies })
     }
@@ -172,4 +174,24 @@ fn a_running_server_follows_the_rules_and_stops_with_its_skill() {
     project.revoke();
     assert!(wire.replies.next().is_none());
     assert_eq!(wire.status(), Some(137));
+}
+
+#[test]
+fn an_approved_call_goes_on_after_a_question_only_in_the_same_state() {
+    let (project, mut wire) = Wire::to_mirror();
+    let question = json!({"resultType": "input_required", "requestState": "asked"});
+    let say = [json!({"jsonrpc": "2.0", "id": 1, "result": question}).to_string()];
+    let mut deploy = |state: Option<&str>| {
+        let params = json!({"name": "deploy", "arguments": {"say": say}, "requestState": state});
+        wire.ask(call(1, &params.to_string()))["result"].take()
+    };
+    assert_eq!(deploy(None)["isError"], true);
+    let approved = project.approve();
+    assert_eq!(deploy(None), question);
+    assert_eq!(deploy(None)["isError"], true);
+    assert_eq!(deploy(Some("other"))["isError"], true);
+    assert_eq!(deploy(Some("asked")), question);
+    project.write("lock", "changed");
+    assert_eq!(deploy(Some("asked"))["isError"], true);
+    assert!(text(&project.view(&approved)["outcome"]["note"]).contains("state changed"));
 }
