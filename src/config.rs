@@ -12,7 +12,7 @@ use url::Url;
 
 use crate::broker::{FollowedLog, Limits, Settings, Timing};
 use crate::ledger::{Label, SigningKey};
-use crate::manifest::Rules;
+use crate::manifest::{Rules, pasted_in};
 use crate::oidc::IssuerSettings;
 use crate::policy::Prefix;
 use crate::secret::{Secret, read_private, read_secret};
@@ -192,9 +192,6 @@ impl Config {
             timing: self.timing,
             limits: self.limits,
             issuers: self.oidc.clone(),
-            is_https: self.tls.is_some()
-                || self.proxy_ends_tls
-                || self.address().starts_with("https:"),
             followed_log: self.audit_file().map(|file| FollowedLog { file, node }),
             allow_self_review: false,
             private_paths,
@@ -208,9 +205,13 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(
     text: &Secret,
 ) -> Result<T, Invalid> {
     toml::from_str(text.expose()).map_err(|error| {
-        let before =
-            error.span().and_then(|span| text.expose().get(..span.start)).unwrap_or_default();
-        Invalid(format!("{}:{}: {}", file.display(), before.split('\n').count(), error.message()))
+        let (text, at) = (text.expose(), error.span().unwrap_or_default().start);
+        let (at, message) = match pasted_in(text, at) {
+            Some(fault) => (fault.span.unwrap_or_default().start, fault.message),
+            None => (at, error.message().into()),
+        };
+        let line = text.get(..at).unwrap_or_default().split('\n').count();
+        Invalid(format!("{}:{line}: {message}", file.display()))
     })
 }
 

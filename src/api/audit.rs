@@ -37,6 +37,7 @@ pub struct LedgerFilter {
     pub before: Option<u64>,
     /// For listing; an export is never cut short.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = super::MAX_PAGE))]
     pub limit: Option<NonZeroU32>,
 }
 

@@ -72,6 +72,7 @@ pub struct CredentialFilter {
     pub state: Option<CredentialState>,
     /// The `next` of the page before.
     pub before: Option<CredentialId>,
+    #[schemars(range(max = super::MAX_PAGE))]
     pub limit: Option<NonZeroU32>,
 }
 

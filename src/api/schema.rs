@@ -18,7 +18,7 @@ scalars! {
     FileDigests {"type": "object", "additionalProperties": {"type": "string", "pattern": "^[0-9a-f]{64}$"}}
     FindingId {"type": "string", "pattern": "^find_[0-9A-Fa-f]{32}$"}
     KeyName {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._@-]*(:.+)?$", "maxLength": 255}
-    Label {"type": "string", "minLength": 1, "maxLength": 255}
+    Label {"type": "string", "pattern": r"^[^\x00-\x1f\x7f]+$", "maxLength": 255}
     Object {"type": ["object", "null"]}
     OperationId {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._:-]*$", "maxLength": 128}
     PackagePath {"type": "string", "minLength": 1}
@@ -31,6 +31,6 @@ scalars! {
     Signer {"type": "string"}
     SkillGlob {"type": "string", "pattern": r"^[a-z0-9*]+([.-][a-z0-9*]+)*$", "maxLength": 64}
     SkillId {"type": "string", "pattern": "^[a-z0-9]+([.-][a-z0-9]+)*$", "maxLength": 64}
-    Timestamp {"type": "string", "minLength": 5, "description": "RFC 3339, or a date", "examples": ["2027-01-31T09:30:00.000Z"]}
+    Timestamp {"type": "string", "description": "RFC 3339, or a date", "pattern": "[0-9]-[0-9]+-[0-9]", "examples": ["2027-01-31T09:30:00.000Z"]}
     Tool {"type": "string", "pattern": "^(@(run|shell|read|write|fetch)|[A-Za-z0-9_./:-]+)$", "maxLength": 128}
 }

@@ -56,8 +56,6 @@ pub struct Settings {
     pub timing: Timing,
     pub limits: Limits,
     pub issuers: Vec<IssuerSettings>,
-    /// Clients reach the broker over TLS, be it ended here or at a proxy.
-    pub is_https: bool,
     pub followed_log: Option<FollowedLog>,
     /// Only `dev` sets it.
     pub allow_self_review: bool,
@@ -168,10 +166,6 @@ impl Broker {
         broker.record_rules(&broker.rules()).await?;
         worker::start(&broker);
         Ok(broker)
-    }
-
-    pub fn settings(&self) -> &Settings {
-        &self.settings
     }
 
     /// Answers the supervisors who are waiting for orders, so that they turn to another replica.

@@ -14,7 +14,7 @@ const MAX_REPORTED: usize = 100;
 /// A fault in the text of a manifest. Like every message in this module, its own reads
 /// "what is wrong; what to do".
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(crate) struct Fault {
     pub span: Option<Range<usize>>,
     pub message: String,
 }

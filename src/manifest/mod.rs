@@ -50,7 +50,7 @@ pub use signature::{Distrust, Signature, Signer, Signers};
 pub use skill::{LoadError, Location, Skill};
 pub use source::Source;
 pub(crate) use source::plain_lines;
-pub(crate) use tree::{Node, Value};
+pub(crate) use tree::{Node, Value, pasted_in};
 pub use vault_path::{OwnPrefix, VaultPath};
 
 /// Returns from a `FromStr` with the reason why the text is refused.

@@ -119,7 +119,7 @@ impl<'a> Documents<'a> {
 }
 
 /// What pasting leaves in a file. The parser reads it as text, and stumbles only further on.
-pub(super) fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
+pub(crate) fn pasted_in(text: &str, stumbled_at: usize) -> Option<Fault> {
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let content = line.trim_start_matches([' ', '\t']);

@@ -106,6 +106,7 @@ impl Role {
 #[serde(deny_unknown_fields)]
 pub struct Caller {
     pub name: KeyName,
+    #[schemars(length(min = 1))]
     pub roles: BTreeSet<Role>,
     /// The skills that it may act on; all of them if empty.
     #[serde(default)]

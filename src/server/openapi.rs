@@ -4,7 +4,8 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::Method;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
@@ -32,7 +33,8 @@ pub struct Document {
 impl Document {
     pub fn new() -> Self {
         let settings = SchemaSettings::draft2020_12()
-            .with(|settings| settings.definitions_path = "/components/schemas".into());
+            .with(|settings| settings.definitions_path = "/components/schemas".into())
+            .with_transform(RecursiveTransform(as_serde_reads_it));
         Self { schemas: settings.into_generator(), paths: Map::new() }
     }
 
@@ -82,6 +84,14 @@ impl Document {
                 "securitySchemes": {"bearer": bearer},
             },
         })
+    }
+}
+
+/// A set may repeat a member, and a number must fit its type.
+fn as_serde_reads_it(schema: &mut Schema) {
+    schema.remove("uniqueItems");
+    if schema.get("format").is_some_and(|format| format == "uint32") {
+        schema.ensure_object().entry("maximum").or_insert(u32::MAX.into());
     }
 }
 

@@ -233,6 +233,7 @@ fn serve_refuses_an_issuer_that_would_admit_too_much() {
             "rule 1: its `claims` would admit anyone",
         ),
         (format!("{good}\n{}", rule.replace("}]", ", skills = []}]")), "`skills` is empty"),
+        (format!("{good}\n{rule}\n```"), "toml:10: this is a Markdown fence"),
         (format!("{good}\n{rule}\n[[oidc]]\n{good}\n{rule}"), "another has its name"),
         (format!("{good}\n{rule}").replace("audience = 'b'", ""), "missing field `audience`"),
         (

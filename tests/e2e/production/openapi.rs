@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::support::{Run, World, text};
 
-const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
-                      response_schema_conformance,ignored_auth";
+/// No schema can say which well-formed requests the broker's rules will accept.
+const UNCHECKED: &str = "positive_data_acceptance";
 
 #[test]
 fn schemathesis_finds_no_reply_that_the_description_does_not_allow() {
@@ -29,6 +29,11 @@ fn schemathesis_finds_no_reply_that_the_description_does_not_allow() {
             "[[operations]]\ninclude-path-regex = '^/v1/{folder}/'\nparameters = {{'path.id' = '{id}'}}\n"
         );
     }
+    config += &format!(
+        "[[operations]]\ninclude-operation-id = ['issue', 'start_run']\n\
+         parameters = {{'body.skill_id' = '{}', 'body.manifest_hash' = '{}'}}\n",
+        skill.id, skill.hash
+    );
     fs::write(world.path("schemathesis.toml"), config).unwrap();
     world.key("spare", &["auditor"]);
 
@@ -38,7 +43,9 @@ fn schemathesis_finds_no_reply_that_the_description_does_not_allow() {
         .args(["--header", &format!("Authorization: Bearer {}", world.api.token)])
         .args([
             "--checks",
-            CHECKS,
+            "all",
+            "--exclude-checks",
+            UNCHECKED,
             "--phases",
             "fuzzing",
             "--seed",
@@ -51,4 +58,5 @@ fn schemathesis_finds_no_reply_that_the_description_does_not_allow() {
         .current_dir(world.path(""))
         .run()
         .exits(0);
+    assert!(world.ledger("kind=credential_issued").len() > 1, "it never got as far as a token");
 }
