@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -140,16 +141,37 @@ impl Rules {
                 "the workspace `{workspace}` is not a plain absolute path"
             )));
         }
-        let resolve = |path: &FilePath| match path {
-            FilePath::Workspace(rest) => FilePath::Absolute(format!("{workspace}/{rest}")),
-            _ => path.clone(),
-        };
-        let banned_path = || {
-            let mut places = manifest.paths().map(|(_, path)| resolve(self.locate(&path)));
-            places.find_map(|place| self.path_ban(&place, resolve))
-        };
         let root = FilePath::Absolute(workspace.to_owned());
-        let objection = self.workspaces.objection("workspaces", &root).or_else(banned_path);
+        match self.workspaces.objection("workspaces", &root) {
+            Some(why) => Err(Invalid(why)),
+            None => self.check_bans(manifest, Path::new(workspace), Path::to_owned),
+        }
+    }
+
+    /// Applies the bans with their paths and the run's passed through `follow`. On the run's own
+    /// machine that follows symbolic links, so that `/var/run` leads around no ban on `/run`.
+    pub fn check_bans(
+        &self,
+        manifest: &Manifest,
+        workspace: &Path,
+        follow: impl Fn(&Path) -> PathBuf,
+    ) -> Result<(), Invalid> {
+        let resolve = |path: &FilePath| {
+            let place = match path {
+                FilePath::Workspace(rest) => workspace.join(rest),
+                FilePath::Absolute(path) => path.into(),
+                FilePath::Home(_) | FilePath::Protected(_) => return path.clone(),
+            };
+            FilePath::Absolute(follow(&place).display().to_string())
+        };
+        let root = FilePath::Absolute(workspace.display().to_string());
+        let mut roots = self.workspaces.banned.iter().map(resolve);
+        let objection = match roots.find(|ban| root.touches(ban)) {
+            Some(ban) => Some(banned("workspaces", &root, ban)),
+            None if self.paths.banned.is_empty() => None,
+            None => (manifest.paths())
+                .find_map(|(_, path)| self.path_ban(&resolve(self.locate(&path)), resolve)),
+        };
         objection.map_or(Ok(()), |why| Err(Invalid(why)))
     }
 }

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod bans;
 mod credentials;
 mod egress;
 mod journal;

@@ -185,6 +185,7 @@ impl Run<'_> {
     }
 
     async fn launch(&self, booting: Booting, job: Job) -> Result<Sandbox, StartError> {
+        super::bans::check(&self.started.rules, &job.skill.manifest, self.workspace.path())?;
         let mut spec = Spec {
             manifest: &job.skill.manifest,
             workspace: &self.workspace,
