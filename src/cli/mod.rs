@@ -35,6 +35,12 @@ use crate::manifest::SkillId;
 use crate::policy::ApprovalName;
 
 /// A per-skill credential broker for AI agents.
+///
+/// Each approved version of a skill gets its own short-lived Vault identity. Commands reach the
+/// broker at SKILLKEY_ADDR, with SKILLKEY_TOKEN or SKILLKEY_TOKEN_FILE.
+///
+/// The exit status is 0 when done, 1 for a refusal or findings, 2 for wrong usage, and 3 when a
+/// dependency is unavailable. `run` and `mcp` pass on their command's, or 125 if it cannot start.
 #[derive(Parser)]
 #[command(name = "skillkey", version)]
 struct Cli {

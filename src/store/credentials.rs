@@ -24,6 +24,10 @@ const CURRENT: &str = "(
                      ELSE 'active' END AS current_state
     FROM credentials c JOIN approvals a ON a.name = c.approval) AS c";
 
+/// As a subquery, since SQLite would otherwise walk all credentials to spare itself a sort.
+const OPEN_AND_ACTIVE: &str = "credential_id IN (
+    SELECT credential_id FROM credentials WHERE state = 'active' AND dead_at IS NULL)";
+
 #[derive(Clone)]
 pub struct Credential {
     pub credential_id: CredentialId,
@@ -154,7 +158,7 @@ impl Db {
             .and("credential_id <", filter.before.as_ref())
             .and("caller =", caller);
         let open =
-            if filter.state == Some(CredentialState::Active) { "dead_at IS NULL" } else { "TRUE" };
+            if filter.state == Some(CredentialState::Active) { OPEN_AND_ACTIVE } else { "TRUE" };
         let sql = format!(
             "SELECT * FROM {CURRENT} WHERE {} AND {open} ORDER BY credential_id DESC LIMIT {limit}",
             only.sql()
@@ -167,7 +171,7 @@ impl Db {
         let only = within(target, as_of_now());
         let sql = format!(
             "SELECT skill_id, count(*) FROM {CURRENT}
-             WHERE dead_at IS NULL AND current_state = 'active' AND {} GROUP BY skill_id",
+             WHERE {OPEN_AND_ACTIVE} AND current_state = 'active' AND {} GROUP BY skill_id",
             only.sql()
         );
         Ok(self.all(&sql, only.params).await?.into_iter().collect())

@@ -65,6 +65,7 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
         |page| {
             page.line("A throwaway broker and Vault are running; Ctrl-C ends both");
             page.field("broker", &address);
+            page.field("console", format_args!("{address}/console"));
             page.field("Vault", vault_address);
             page.field("to use them", format_args!(". {}", env.display()));
         },
