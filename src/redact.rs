@@ -13,6 +13,7 @@ use crate::secret::Secret;
 const REDACTED: &str = "[redacted]";
 /// Shorter values, such as `true`, turn up in innocent text.
 const SHORTEST_VALUE: usize = 6;
+const SHORTEST_TOKEN: usize = 14;
 const MAX_LINE_CHARS: usize = 4000;
 /// How the name of a variable, an option or a header ends when its value is a secret.
 const SECRET_NAMES: &str = "token|secret|pass|password|passwd|passphrase|key|credential|credentials|auth|authorization|cookie";
@@ -83,6 +84,11 @@ impl Redactor {
     pub fn text(&self, text: &str) -> String {
         let known = |text: String, value: &Secret| text.replace(value.expose(), REDACTED);
         let text = self.values.iter().fold(text.to_owned(), known);
+        // Most commands need neither pattern, and compiling them would slow every start.
+        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c));
+        if words.all(|word| word.len() < SHORTEST_TOKEN) {
+            return text;
+        }
         TOKENS.replace_all(&text, REDACTED).into_owned()
     }
 
@@ -97,6 +103,9 @@ impl Redactor {
                 && names_secret(&before.to_ascii_lowercase());
             if is_login || is_secret_option && !argument.starts_with("--") {
                 return REDACTED.to_owned();
+            }
+            if !argument.contains([' ', '=', ':']) {
+                return self.text(&argument);
             }
             self.places(&argument, |_| true)
         };
@@ -188,6 +197,7 @@ mod tests {
         for (command, expected) in [
             (&["vault", "login", &vault_token][..], "vault login [redacted]"),
             (&["echo", &old_vault_token, &key], "echo [redacted] x=[redacted]"),
+            (&["echo", "hvs.0123456789"], "echo [redacted]"),
             (&["sh", "-c", "go from-the-caller"], "sh -c go [redacted]"),
             (&["tool", "--api-key", "a b", "x"], "tool --api-key [redacted] x"),
             (&["tool", "--password=abc"], "tool --password=[redacted]"),

@@ -94,11 +94,12 @@ impl Trust {
         spec.public_files.extend(java::store_with(&added));
         let added: String = added.into_iter().map(pem).collect();
         let bundle = format!("{added}{}", self.system_roots());
-        spec.files.extend(self.system_bundle.map(|path| (path.into(), bundle.clone().into())));
+        spec.public_files
+            .extend(self.system_bundle.map(|path| (path.into(), bundle.clone().into())));
         for (path, text, names) in
             [(BUNDLE, bundle, BUNDLE_VARIABLES), (ADDED, added, ADDED_VARIABLES)]
         {
-            spec.files.push((path.into(), text.into()));
+            spec.public_files.push((path.into(), text.into()));
             spec.env.extend(names.split(' ').map(|name| (name.into(), path.to_owned().into())));
         }
     }
