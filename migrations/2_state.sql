@@ -71,6 +71,7 @@ CREATE TABLE credentials (
     uses_seen       BIGINT NOT NULL DEFAULT 0, -- lines in the audit log
     uses_counted    BIGINT NOT NULL DEFAULT 0, -- by Vault's own counter, as of counted_at
     counted_at      BIGINT,
+    mint_request    TEXT, -- the request that minted its token, as the audit log shows it
     requested_at    BIGINT NOT NULL,
     expires_at      BIGINT NOT NULL,
     ended_at        BIGINT,
@@ -121,16 +122,34 @@ CREATE INDEX revocations_unfinished ON revocations (revocation_id) WHERE is_fina
 CREATE TABLE findings (
     finding_id      TEXT PRIMARY KEY,
     cause           TEXT NOT NULL UNIQUE, -- so that one fault is one finding, however often it is seen
+    skill_id        TEXT,
     acknowledged_by TEXT,
     finding         TEXT NOT NULL
 );
+CREATE INDEX findings_by_skill ON findings (skill_id);
 CREATE INDEX findings_open ON findings (finding_id) WHERE acknowledged_by IS NULL;
 
--- The hashes by which Vault's audit log names a credential's token.
+-- What a token read although its scope did not reach there, as after an edit of its policy.
+CREATE TABLE stray_reads (
+    credential_id TEXT NOT NULL,
+    path          TEXT NOT NULL,
+    PRIMARY KEY (credential_id, path)
+);
+
+-- The hashes by which Vault's audit log names a credential's token, each hashed once more.
 CREATE TABLE audit_aliases (
     alias         TEXT PRIMARY KEY,
     credential_id TEXT NOT NULL
 );
+
+CREATE TABLE audit_unclaimed (
+    alias      TEXT NOT NULL,
+    request_id TEXT NOT NULL,
+    noted_at   BIGINT NOT NULL,
+    line       TEXT NOT NULL,
+    PRIMARY KEY (alias, request_id)
+);
+CREATE INDEX audit_unclaimed_by_age ON audit_unclaimed (noted_at);
 
 -- The requests whose use is in the ledger, so that none is counted twice.
 CREATE TABLE audit_requests (

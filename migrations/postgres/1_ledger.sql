@@ -8,7 +8,8 @@ CREATE TABLE ledger (
     skill_id      TEXT,
     credential_id TEXT,
     body          TEXT NOT NULL,
-    hashes        TEXT NOT NULL
+    hashes        TEXT NOT NULL,
+    seal          TEXT -- on the last entry of each commit: a MAC of the tree up to it
 );
 
 CREATE FUNCTION ledger_refuse() RETURNS trigger LANGUAGE plpgsql

@@ -29,6 +29,8 @@ pub(super) fn page_size(asked: Option<NonZeroU32>) -> Result<u32> {
 
 /// Writes the first entry, which binds the ledger to its key and prefix, unless it is there.
 pub async fn open_ledger(store: &Store, key: &SigningKey, prefix: &Prefix) -> Result<()> {
+    // First without writing, so that a wrong key is named as such.
+    is_open(&mut store.read(), key, prefix).await?;
     let mut tx = store.begin().await?;
     if !is_open(&mut tx, key, prefix).await? {
         let (key, prefix) = (key.public().to_string(), prefix.clone());

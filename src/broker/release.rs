@@ -55,7 +55,7 @@ impl Broker {
             caller.require(Action::Revoke)?;
         }
         let mut tx = self.store.begin().await?;
-        let open = Vec::from_iter(tx.credential(id).await?.filter(|found| found.dead_at.is_none()));
+        let open = Vec::from_iter(tx.credential(id).await?);
         // One that has just expired or been revoked keeps that as its end.
         if !view.state.is_end() {
             mark_released(&mut tx, caller.into(), &open, "released by its holder").await?;

@@ -1,12 +1,14 @@
 //! Checkpoints: C2SP signed notes that commit to the first `size` entries.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use aws_lc_rs::{constant_time, hmac};
 use serde::{Deserialize, Serialize};
 use signed_note::{Note, Signer, StandardSigner, StandardVerifier, Verifier, VerifierList};
 use tlog_tiles::Hash;
 
-use super::Tampering;
+use super::{Frontier, Tampering};
 use crate::secret::{Secret, random_hex};
 use crate::text::{Invalid, parsed_string};
 use crate::time::Timestamp;
@@ -39,6 +41,22 @@ struct Extension {
 pub struct SigningKey {
     signer: StandardSigner,
     public: PublicKey,
+    seal: Seal,
+}
+
+/// Marks each commit's tree as the broker's own, at a fraction of a signature's cost. Without it,
+/// the broker would sign whatever history someone had put in its database.
+#[derive(Clone)]
+pub struct Seal(Arc<hmac::Key>);
+
+impl Seal {
+    pub fn of(&self, tree: &Frontier) -> String {
+        hex::encode(hmac::sign(&self.0, format!("tree {} {}", tree.size(), tree.root()).as_bytes()))
+    }
+
+    pub fn matches(&self, tree: &Frontier, seal: &str) -> bool {
+        constant_time::verify_slices_are_equal(self.of(tree).as_bytes(), seal.as_bytes()).is_ok()
+    }
 }
 
 impl SigningKey {
@@ -52,13 +70,23 @@ impl SigningKey {
     pub fn parse(file: &Secret) -> Result<Self, Invalid> {
         let read = || {
             let mut lines = file.expose().split_whitespace();
-            let signer = StandardSigner::new(lines.next()?).ok()?;
+            let private = lines.next()?;
+            let signer = StandardSigner::new(private).ok()?;
+            let seal = Seal(hmac::Key::new(hmac::HMAC_SHA256, private.as_bytes()).into());
             let public: PublicKey = lines.next()?.parse().ok()?;
-            (public.verifier().ok()?.key_id() == signer.key_id()).then_some(Self { signer, public })
+            (public.verifier().ok()?.key_id() == signer.key_id()).then_some(Self {
+                signer,
+                public,
+                seal,
+            })
         };
         read().ok_or_else(|| {
             Invalid("it is not a private ledger key followed by its public key".into())
         })
+    }
+
+    pub fn seal(&self) -> Seal {
+        self.seal.clone()
     }
 
     pub fn public(&self) -> &PublicKey {

@@ -387,7 +387,7 @@ pub struct VaultCall {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Source {
     pub node: Label,
-    pub request_id: String,
+    pub request_id: Label,
     /// By Vault's clock.
     pub time: Timestamp,
 }

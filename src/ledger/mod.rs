@@ -10,7 +10,7 @@ mod receipt;
 mod tree;
 mod verify;
 
-pub use checkpoint::{Checkpoint, Excerpt, PublicKey, SigningKey};
+pub use checkpoint::{Checkpoint, Excerpt, PublicKey, Seal, SigningKey};
 pub use event::{
     Actor, Block, BlockKind, CredentialState, Ending, Entry, Event, FindingKind, RunEvent,
     RunOutcome, Source, Subject, VaultCall,

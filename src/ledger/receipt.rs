@@ -192,6 +192,8 @@ pub enum ItemKind {
     Lease,
     /// Whether every dynamic secret from a path is among the leases.
     DynamicPath,
+    /// A skill that had tokens, or rights, of which the ledger has no full account.
+    Exposure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]

@@ -31,11 +31,6 @@ impl Frontier {
         self.size
     }
 
-    /// The hash that the last leaf completed last.
-    pub fn tip(&self) -> Option<&Hash> {
-        self.peaks.last()
-    }
-
     /// Appends a leaf, and returns the hashes to store with it.
     pub fn push(&mut self, leaf: Hash) -> Vec<Hash> {
         let unmerged = self.peaks.len().saturating_sub(self.size.trailing_ones() as usize);

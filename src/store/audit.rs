@@ -7,9 +7,16 @@ use super::sql::{named_row, params};
 use super::{Credential, Db, Result, Tx};
 use crate::api::NodeCoverage;
 use crate::ledger::{Accessor, CredentialId, FindingKind, Label};
+use crate::manifest::Digest;
+use crate::policy::ApprovalName;
 use crate::time::Timestamp;
 
 named_row!(NodeCoverage { node, first_entry_at, last_entry_at, complete_until });
+
+/// A device with `log_raw` writes the token itself where its hash would be.
+pub(super) fn fingerprint(alias: &str) -> Digest {
+    Digest::of(alias.as_bytes())
+}
 
 /// Leaves out the credentials that already have a finding of the kind.
 fn without_finding(kind: FindingKind) -> String {
@@ -33,7 +40,7 @@ named_row!(Silence { after, first, last });
 pub struct Coverage {
     pub nodes: Vec<NodeCoverage>,
     pub silences: Vec<Silence>,
-    gaps: Vec<(Timestamp, Timestamp)>,
+    pub gaps: Vec<(Timestamp, Timestamp)>,
 }
 
 impl Coverage {
@@ -77,7 +84,11 @@ impl Db {
     }
 
     pub async fn alias_owner(&mut self, alias: &str) -> Result<Option<CredentialId>> {
-        self.value("SELECT credential_id FROM audit_aliases WHERE alias = $1", params![alias]).await
+        self.value(
+            "SELECT credential_id FROM audit_aliases WHERE alias = $1",
+            params![fingerprint(alias)],
+        )
+        .await
     }
 
     pub async fn tokens_issued_before(&mut self, time: Timestamp) -> Result<u64> {
@@ -100,6 +111,11 @@ impl Db {
         self.all(&sql, params![from, to]).await
     }
 
+    pub async fn count_miscounted(&mut self) -> Result<u64> {
+        self.count("SELECT count(*) FROM credentials WHERE uses_counted > uses_seen", params![])
+            .await
+    }
+
     /// Used more often, as Vault counted by `counted_before`, than the log shows.
     pub async fn miscounted(&mut self, counted_before: Timestamp) -> Result<Vec<Credential>> {
         let sql = format!(
@@ -111,9 +127,21 @@ impl Db {
 }
 
 impl Tx {
-    pub async fn add_aliases(&mut self, aliases: HashMap<String, CredentialId>) -> Result<()> {
-        let rows = aliases.iter().map(|(alias, id)| params![alias, id]).collect();
+    pub async fn add_aliases(&mut self, aliases: &HashMap<String, CredentialId>) -> Result<()> {
+        let rows = aliases.iter().map(|(alias, id)| params![fingerprint(alias), id]).collect();
         self.writing().insert("audit_aliases", rows, "ON CONFLICT DO NOTHING").await
+    }
+
+    /// Returns false if the ledger has no such credential, or another request minted its token.
+    pub async fn see_mint(
+        &mut self,
+        id: &CredentialId,
+        approval: &ApprovalName,
+        request_id: &Label,
+    ) -> Result<bool> {
+        let sql = "UPDATE credentials SET mint_request = $3
+                   WHERE credential_id = $1 AND approval = $2 AND coalesce(mint_request, $3) = $3";
+        self.write(sql, params![id, approval, request_id]).await
     }
 
     /// Returns false if the request has been counted before.

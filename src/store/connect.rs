@@ -13,6 +13,7 @@ use super::sql::{Link, in_time, unavailable};
 use super::writer::Writer;
 use super::{Db, Result, Tx};
 use crate::api::Code;
+use crate::ledger::Seal;
 use crate::secret::Secret;
 
 /// A released file never changes: sqlx compares its checksum with the one that it stored.
@@ -50,10 +51,11 @@ impl Pool {
 pub struct Store {
     readers: Pool,
     writer: Writer,
+    seal: Seal,
 }
 
 impl Store {
-    pub async fn open(location: &Location) -> Result<Self> {
+    pub async fn open(location: &Location, seal: Seal) -> Result<Self> {
         let (readers, writer) = match location {
             Location::Sqlite(file) => {
                 let options = SqliteConnectOptions::new()
@@ -77,12 +79,12 @@ impl Store {
                 (pool(6), pool(1))
             }
         };
-        Ok(Self { readers, writer: Writer::start(writer) })
+        Ok(Self { readers, writer: Writer::start(writer, seal.clone()), seal })
     }
 
     /// Each query sees what was committed before it.
     pub fn read(&self) -> Db {
-        Db::new(self.readers.link())
+        Db::new(self.readers.link(), self.seal.clone())
     }
 
     /// Waits for its turn to write. Nobody else writes meanwhile, on any replica, so never wait

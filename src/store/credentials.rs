@@ -106,9 +106,11 @@ pub struct Holding {
     pub for_supervisor: bool,
     pub scope: BTreeSet<VaultPath>,
     pub since: Timestamp,
+    /// Vault counted uses that the audit log does not show.
+    pub has_unseen_uses: bool,
 }
 
-named_row!(Holding { skill_id, manifest_hash, caller, for_supervisor, since } json { scope });
+named_row!(Holding { skill_id, manifest_hash, caller, for_supervisor, since, has_unseen_uses } json { scope });
 
 /// The credentials that a revocation is aimed at.
 pub(super) fn within(target: &Target, conditions: Conditions) -> Conditions {
@@ -272,7 +274,8 @@ impl Db {
     pub async fn holdings(&mut self, target: &Target, until: Timestamp) -> Result<Vec<Holding>> {
         let only = within(target, Conditions::default()).and("requested_at <=", Some(until));
         let sql = format!(
-            "SELECT skill_id, manifest_hash, caller, for_supervisor, scope, min(requested_at) AS since
+            "SELECT skill_id, manifest_hash, caller, for_supervisor, scope, min(requested_at) AS since,
+                    count(*) FILTER (WHERE uses_counted > uses_seen) AS has_unseen_uses
              FROM credentials c WHERE accessor IS NOT NULL AND state <> 'failed' AND {}
              GROUP BY skill_id, manifest_hash, caller, for_supervisor, scope",
             only.sql()
@@ -359,7 +362,8 @@ impl Tx {
     /// that this does nothing if a token has turned up since.
     pub async fn bury(&mut self, credential: &Credential, was_live: bool) -> Result<()> {
         let sql = "UPDATE credentials SET dead_at = $2
-                   WHERE credential_id = $1 AND dead_at IS NULL AND coalesce(accessor, '') = $3";
+                   WHERE credential_id = $1 AND dead_at IS NULL AND coalesce(accessor, '') = $3
+                     AND state NOT IN ('pending', 'active')";
         let accessor = credential.accessor.as_ref().map_or("", Accessor::as_str);
         if self.write(sql, params![credential.credential_id, Timestamp::now(), accessor]).await? {
             self.record(Actor::broker(), credential.subject(), Event::TokenGone { was_live });

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
-use super::sql::{Json, params};
+use super::sql::{Conditions, Json, params};
 use super::{Db, Result, Tx};
 use crate::api::{Finding, FindingList, MAX_PAGE};
 use crate::ledger::{Actor, Event, FindingId, FindingKind};
+use crate::manifest::SkillId;
 use crate::policy::KeyName;
 
 pub(super) fn cause(kind: FindingKind, object: impl Display) -> String {
@@ -24,6 +25,13 @@ impl Db {
         Ok(FindingList { findings, open_findings })
     }
 
+    /// Acknowledged ones too.
+    pub async fn findings_about(&mut self, skill_id: Option<&SkillId>) -> Result<Vec<Finding>> {
+        let only = Conditions::default().and("skill_id =", skill_id);
+        let sql = format!("SELECT finding FROM findings WHERE {}", only.sql());
+        Ok(self.column(&sql, only.params).await?.into_iter().map(|Json(finding)| finding).collect())
+    }
+
     /// With whoever has acknowledged it.
     pub async fn finding(&mut self, id: &FindingId) -> Result<Option<(Finding, Option<KeyName>)>> {
         let sql = "SELECT finding, acknowledged_by FROM findings WHERE finding_id = $1";
@@ -34,9 +42,14 @@ impl Db {
 impl Tx {
     /// Does nothing, and returns false, if there has been a finding of its kind about `object`.
     pub async fn raise(&mut self, object: impl Display, finding: Finding) -> Result<bool> {
-        let sql = "INSERT INTO findings VALUES ($1, $2, NULL, $3) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO findings VALUES ($1, $2, $3, NULL, $4) ON CONFLICT DO NOTHING";
         let cause = cause(finding.kind, object);
-        let is_new = self.write(sql, params![finding.finding_id, cause, Json(&finding)]).await?;
+        let is_new = self
+            .write(
+                sql,
+                params![finding.finding_id, cause, finding.subject.skill_id, Json(&finding)],
+            )
+            .await?;
         if is_new {
             let Finding { finding_id, kind, subject, detail, repair, .. } = finding;
             tracing::warn!(%finding_id, %kind, ?detail, ?repair, "finding");

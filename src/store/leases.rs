@@ -1,4 +1,4 @@
-//! The dynamic secrets and certificates that credentials obtained.
+//! What credentials obtained beyond their scope's static secrets: leases, certificates, stray reads.
 
 use super::credentials::within;
 use super::sql::{Conditions, named_row, params};
@@ -17,9 +17,25 @@ pub struct Lease {
 
 named_row!(Lease { lease_key, path, lease_id, valid_until, gone_at });
 
+impl Lease {
+    /// The audit log does not show what a wrapped answer held.
+    pub fn is_wrapped(&self) -> bool {
+        self.lease_id.is_none() && self.valid_until.is_none()
+    }
+}
+
 const LEASES: &str = "leases l JOIN credentials c ON c.credential_id = l.credential_id";
 
 impl Db {
+    pub async fn stray_reads(&mut self, target: &Target) -> Result<Vec<String>> {
+        let only = within(target, Conditions::default());
+        let sql = format!(
+            "SELECT DISTINCT path FROM stray_reads r JOIN credentials c ON c.credential_id = r.credential_id WHERE {}",
+            only.sql()
+        );
+        self.column(&sql, only.params).await
+    }
+
     /// Leases that Vault should be ending, since their tokens are dead.
     pub async fn orphaned_leases(&mut self) -> Result<Vec<Label>> {
         let sql = format!(
@@ -64,6 +80,11 @@ impl Tx {
             );
         }
         Ok(())
+    }
+
+    pub async fn add_stray_read(&mut self, reader: &Credential, path: &str) -> Result<()> {
+        let sql = "INSERT INTO stray_reads VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        self.write(sql, params![reader.credential_id, path]).await.map(drop)
     }
 
     pub async fn close_lease(&mut self, lease_id: &Label) -> Result<()> {

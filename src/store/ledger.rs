@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use tlog_tiles::{Hash, record_hash};
 
-use super::sql::{Conditions, FromRow, Row, corrupt, params, placeholders, to_json};
+use super::sql::{Conditions, FromRow, Row, Value, corrupt, params, placeholders, to_json};
 use super::{Db, Result, Tx};
-use crate::api::LedgerFilter;
+use crate::api::{Code, LedgerFilter};
 use crate::ledger::{Actor, Entry, Event, Frontier, HashLocation, Subject, inclusion_path};
 use crate::time::Timestamp;
 
@@ -59,23 +59,39 @@ impl Tx {
 }
 
 impl Db {
-    /// The tree over all entries.
+    /// `tree` is the one that the last of the rows completes.
+    pub(super) async fn append(
+        &mut self,
+        mut rows: Vec<Vec<Value>>,
+        tree: &Frontier,
+    ) -> Result<()> {
+        let mut seal = rows.last().map(|_| self.seal.of(tree));
+        rows.iter_mut().rev().for_each(|row| row.extend(params![seal.take()]));
+        self.insert("ledger", rows, "").await
+    }
+
+    /// The tree over all entries. It fails if the broker did not write them.
     pub async fn tree(&mut self) -> Result<Frontier> {
         self.tree_from(Frontier::default()).await
     }
 
     /// Saves reading the tree again if nobody else has appended since it was `known`.
     pub(super) async fn tree_from(&mut self, known: Frontier) -> Result<Frontier> {
-        let sql = "SELECT seq, hashes FROM ledger ORDER BY seq DESC LIMIT 1";
-        let Some((last, hashes)) = self.first::<(u64, String)>(sql, params![]).await? else {
+        let sql = "SELECT seq, seal FROM ledger ORDER BY seq DESC LIMIT 1";
+        let Some((last, seal)) = self.first::<(u64, Option<String>)>(sql, params![]).await? else {
             return Ok(Frontier::default());
         };
-        let size = last + 1;
-        if known.size() == size && known.tip().is_some_and(|tip| hashes.ends_with(&tip.to_string()))
-        {
+        let (size, seal) = (last + 1, seal.unwrap_or_default());
+        if known.size() == size && self.seal.matches(&known, &seal) {
             return Ok(known);
         }
-        Ok(Frontier::resume(size, self.hashes(&Frontier::locations(size)).await?))
+        let tree = Frontier::resume(size, self.hashes(&Frontier::locations(size)).await?);
+        self.seal.matches(&tree, &seal).then_some(tree).ok_or_else(|| {
+            Code::Internal.because(
+                "the ledger in the database was changed without the broker's key, so it is neither \
+                 extended nor signed: restore it from a backup",
+            )
+        })
     }
 
     async fn hashes(&mut self, locations: &[HashLocation]) -> Result<Vec<Hash>> {

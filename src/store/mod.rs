@@ -17,6 +17,7 @@ mod runs;
 mod sessions;
 mod sql;
 mod summaries;
+mod unclaimed;
 mod writer;
 
 pub use audit::{Coverage, Silence};

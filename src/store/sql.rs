@@ -13,6 +13,7 @@ use sqlx::{AssertSqlSafe, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Transa
 use super::Result;
 use super::memory::Memory;
 use crate::api::{Code, Problem};
+use crate::ledger::Seal;
 use crate::ledger::{
     Accessor, CredentialId, CredentialState, FindingId, Label, RevocationId, RunId,
 };
@@ -33,6 +34,7 @@ pub(super) enum Link {
 
 pub struct Db {
     pub(super) link: Link,
+    pub(super) seal: Seal,
     /// PostgreSQL answers the commit of a transaction in which anything failed by rolling it back.
     pub(super) failure: Option<Problem>,
     /// Only the writer's has one.
@@ -64,8 +66,8 @@ macro_rules! on_link {
 }
 
 impl Db {
-    pub(super) fn new(link: Link) -> Self {
-        Self { link, failure: None, memory: None, queued: Vec::new() }
+    pub(super) fn new(link: Link, seal: Seal) -> Self {
+        Self { link, seal, failure: None, memory: None, queued: Vec::new() }
     }
 
     pub(super) async fn all<T: FromRow>(

@@ -11,7 +11,7 @@ use super::connect::Pool;
 use super::memory::Memory;
 use super::sql::{Link, Value, in_time, unavailable};
 use super::{Db, Result};
-use crate::ledger::Frontier;
+use crate::ledger::{Frontier, Seal};
 
 /// Bounds how long the first caller waits for the commit, and how long other replicas wait.
 const MAX_TURNS: usize = 128;
@@ -85,12 +85,12 @@ impl DerefMut for Tx {
 }
 
 impl Writer {
-    pub fn start(pool: Pool) -> Self {
+    pub fn start(pool: Pool, seal: Seal) -> Self {
         let (sender, mut queue) = mpsc::unbounded_channel::<Request>();
         tokio::spawn(async move {
             let mut known = Known::default();
             while let Some(first) = queue.recv().await {
-                match Batch::open(&pool, std::mem::take(&mut known)).await {
+                match Batch::open(&pool, &seal, std::mem::take(&mut known)).await {
                     Ok(batch) => known = batch.serve(&pool, first, &mut queue).await,
                     Err(problem) => {
                         let waiting = std::iter::from_fn(|| queue.try_recv().ok());
@@ -112,15 +112,16 @@ impl Writer {
 }
 
 impl Batch {
-    async fn open(pool: &Pool, known: Known) -> Result<Self> {
-        let mut db = Db::new(match pool {
+    async fn open(pool: &Pool, seal: &Seal, known: Known) -> Result<Self> {
+        let link = match pool {
             Pool::Sqlite(pool) => {
                 Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?)
             }
             Pool::Postgres(pool) => {
                 Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?)
             }
-        });
+        };
+        let mut db = Db::new(link, seal.clone());
         let tree = db.tree_from(known.tree.clone()).await?;
         db.memory = Some(if tree == known.tree { known.memory } else { Memory::default() });
         Ok(Self { db, tree, entries: Vec::new(), half_written: false, waiting: Vec::new() })
@@ -163,7 +164,7 @@ impl Batch {
             return Err(problem);
         }
         self.db.write_queued().await?;
-        self.db.insert("ledger", std::mem::take(&mut self.entries), "").await?;
+        self.db.append(std::mem::take(&mut self.entries), &self.tree).await?;
         match std::mem::replace(&mut self.db.link, pool.link()) {
             Link::SqliteTx(tx) => in_time(tx.commit()).await,
             Link::PostgresTx(tx) => in_time(tx.commit()).await,

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -30,15 +30,15 @@ pub enum Sighting {
     Mark {
         sent_at: Timestamp,
     },
-    /// The broker minted the credential's token, which the log knows by these hashes.
+    /// A token that the log knows by these hashes. Only a mint under the broker's policy has a claim.
     Minted {
-        credential_id: CredentialId,
-        hashes: Vec<String>,
-    },
-    MintedByOther {
         approval: ApprovalName,
+        claim: Option<CredentialId>,
+        hashes: Vec<String>,
         by: String,
     },
+    /// The device was enabled, so it logged nothing before.
+    DeviceEnabled,
     /// Someone revoked all of the role's tokens.
     RoleRevoked {
         approval: ApprovalName,
@@ -57,6 +57,7 @@ pub struct Trace {
     pub claim: Option<CredentialId>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Deed {
     Preflight,
     /// `uses_left` is from before the call, and is absent if the token was dead.
@@ -66,7 +67,8 @@ pub enum Deed {
         allowed: bool,
         uses_left: Option<u32>,
     },
-    /// A certificate has no lease, so nothing ends it before its time.
+    /// A certificate has no lease, so nothing ends it before its time. Of a wrapped answer, the log
+    /// shows neither.
     Leased {
         path: String,
         lease_id: Option<Label>,
@@ -142,6 +144,7 @@ struct Request<'a> {
 struct Response<'a> {
     auth: Option<Auth>,
     secret: Option<Leased>,
+    wrap_info: Option<serde::de::IgnoredAny>,
     #[serde(borrow)]
     data: Option<&'a RawValue>,
 }
@@ -151,11 +154,25 @@ struct Leased {
     lease_id: Option<String>,
 }
 
+/// What stands in for a line that is too long to read. If a skill made the call, that is an
+/// unreadable line, and so a gap. Other such lines are answers that list a great deal.
+pub fn stand_in(start: &[u8]) -> &'static [u8] {
+    let auth = start.get(..16 << 10).unwrap_or(start);
+    memchr::memmem::find(auth, b"\"credential_id\"").map_or(b"", |_| b"(too long)\n")
+}
+
 /// `None` if it is not an audit line. What a device or a forwarder put before it is passed over.
 pub fn read(line: &[u8], prefix: &Prefix) -> Option<Logged> {
     let line: Line = serde_json::from_slice(line.get(memchr::memchr(b'{', line)?..)?).ok()?;
     let by_broker = line.auth.policies.contains(&prefix.service("broker"));
     let sighting = match line.half {
+        Half::Request
+            if line.request.path == "sys/audit/test"
+                && line.auth.policies.is_empty()
+                && line.error.is_empty() =>
+        {
+            Some(Sighting::DeviceEnabled)
+        }
         Half::Request if by_broker => line.mark(),
         Half::Request => line.call(),
         Half::Response if line.error.is_empty() => line.effect(prefix, by_broker),
@@ -199,14 +216,14 @@ impl Line<'_> {
         let (path, by) = (self.request.path.as_str(), self.auth.display_name.clone());
         if let Some(approval) = role_in(prefix, path) {
             let minted = self.response.auth.as_ref();
-            if !by_broker {
-                return Some(Sighting::MintedByOther { approval, by });
-            }
-            let hashes = [&minted?.accessor, &minted?.client_token].into_iter().flatten().cloned();
-            return Some(Sighting::Minted {
-                credential_id: minted?.claim()?,
-                hashes: hashes.collect(),
-            });
+            let hashes = minted
+                .iter()
+                .flat_map(|it| [&it.accessor, &it.client_token])
+                .flatten()
+                .cloned()
+                .collect();
+            let claim = minted.and_then(Auth::claim).filter(|_| by_broker);
+            return Some(Sighting::Minted { approval, claim, hashes, by });
         }
         let revoked = |field| {
             let hash = fields(self.request.data)?.get(field)?.as_str()?.to_owned();
@@ -251,6 +268,9 @@ impl Line<'_> {
         let lease_id = self.response.secret.as_ref().and_then(|secret| secret.lease_id.as_ref());
         let deed = match lease_id.filter(|id| !id.is_empty()) {
             Some(id) => Deed::Leased { path, lease_id: id.parse().ok(), valid_until: None },
+            None if self.response.wrap_info.is_some() => {
+                Deed::Leased { path, lease_id: None, valid_until: None }
+            }
             None => {
                 let data = fields(self.response.data)
                     .filter(|data| data.get("serial_number").is_some())?;

@@ -3,14 +3,12 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Value, json};
-
 use crate::broker::{Broker, Result};
-use crate::ledger::{CredentialId, FindingKind, Label};
+use crate::ledger::{CredentialId, Label};
 use crate::policy::ApprovalName;
 use crate::time::Timestamp;
 use crate::vault::Drift;
-use crate::vault::audit::{self, Deed, Edit, Logged, Sighting, Trace};
+use crate::vault::audit::{self, Deed, Logged, Sighting, Trace};
 
 #[derive(Default)]
 pub struct Batch {
@@ -26,9 +24,26 @@ pub struct Batch {
 }
 
 pub enum Fact {
-    Token(CredentialId, Deed),
-    MintedByOther { approval: ApprovalName, by: String },
-    RoleRevoked { approval: ApprovalName, by: String },
+    Token {
+        id: CredentialId,
+        deed: Deed,
+        is_spent: bool,
+    },
+    /// By or to a token with these hashes, whose owner a later line may name.
+    Unclaimed(Vec<String>, Deed),
+    Minted {
+        approval: ApprovalName,
+        claim: Option<CredentialId>,
+        by: String,
+    },
+    /// `before` is the time of the batch's line before it.
+    DeviceEnabled {
+        before: Option<Timestamp>,
+    },
+    RoleRevoked {
+        approval: ApprovalName,
+        by: String,
+    },
 }
 
 impl Broker {
@@ -43,6 +58,7 @@ impl Broker {
                 batch.unreadable += 1;
                 continue;
             };
+            let before = batch.span.map(|(_, last)| last);
             batch.span = Some(
                 batch.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))),
             );
@@ -52,22 +68,28 @@ impl Broker {
                     batch.marks.push(sent_at);
                     None
                 }
-                Some(Sighting::Minted { credential_id, hashes }) => {
+                Some(Sighting::DeviceEnabled) => Some(Fact::DeviceEnabled { before }),
+                Some(Sighting::Minted { approval, claim, hashes, by }) => {
                     batch
                         .aliases
-                        .extend(hashes.into_iter().map(|hash| (hash, credential_id.clone())));
-                    None
+                        .extend(hashes.into_iter().filter_map(|hash| Some((hash, claim.clone()?))));
+                    Some(Fact::Minted { approval, claim, by })
                 }
                 Some(Sighting::Edited(edit)) => {
                     batch.drift.extend(self.judge_edit(edit, time).await?);
                     None
                 }
                 Some(Sighting::Token(trace, deed)) => {
-                    let owner = self.owner(trace, &mut known, &mut batch.aliases).await?;
-                    owner.map(|credential_id| Fact::Token(credential_id, deed))
-                }
-                Some(Sighting::MintedByOther { approval, by }) => {
-                    Some(Fact::MintedByOther { approval, by })
+                    match self.owner(&trace, &mut known, &mut batch.aliases).await? {
+                        Some(id) => {
+                            let is_spent = matches!(deed, Deed::Call { uses_left: Some(1), .. })
+                                && !self.lives_on(&id).await?;
+                            Some(Fact::Token { id, deed, is_spent })
+                        }
+                        // A live token's claim has been checked, and is false.
+                        None if trace.claim.is_some() || matches!(deed, Deed::Preflight) => None,
+                        None => Some(Fact::Unclaimed(trace.hashes, deed)),
+                    }
                 }
                 Some(Sighting::RoleRevoked { approval, by }) => {
                     Some(Fact::RoleRevoked { approval, by })
@@ -81,12 +103,12 @@ impl Broker {
     /// `stored` caches what the database says of a hash, and `new` gathers what it does not know.
     async fn owner(
         &self,
-        Trace { hashes, claim }: Trace,
+        Trace { hashes, claim }: &Trace,
         stored: &mut HashMap<String, Option<CredentialId>>,
         new: &mut HashMap<String, CredentialId>,
     ) -> Result<Option<CredentialId>> {
         let mut owner = hashes.iter().find_map(|hash| new.get(hash).cloned());
-        for hash in &hashes {
+        for hash in hashes {
             if owner.is_some() {
                 break;
             }
@@ -99,7 +121,7 @@ impl Broker {
         if owner.is_none()
             && let Some(claim) = claim
             && let Some(accessor) =
-                self.store.read().credential(&claim).await?.and_then(|it| it.accessor)
+                self.store.read().credential(claim).await?.and_then(|it| it.accessor)
             && self
                 .vault
                 .logged_forms(accessor.as_str())
@@ -107,76 +129,20 @@ impl Broker {
                 .iter()
                 .any(|form| hashes.contains(form))
         {
-            owner = Some(claim);
+            owner = Some(claim.clone());
         }
         if let Some(owner) = &owner {
             let unstored =
-                hashes.into_iter().filter(|hash| stored.get(hash).is_none_or(Option::is_none));
-            new.extend(unstored.map(|hash| (hash, owner.clone())));
+                hashes.iter().filter(|hash| stored.get(*hash).is_none_or(Option::is_none));
+            new.extend(unstored.map(|hash| (hash.clone(), owner.clone())));
         }
         Ok(owner)
     }
 
-    /// To write the approved text again is no drift, whenever Vault's clock says that it was.
-    async fn judge_edit(
-        &self,
-        edit: Edit,
-        time: Timestamp,
-    ) -> Result<Option<(ApprovalName, Drift)>> {
-        let Edit { approval: name, policy, body, by } = edit;
-        let approval = self.store.read().approval(&name).await?;
-        let Some(approval) = approval.filter(|it| it.approved_at.is_some_and(|at| at < time))
-        else {
-            return Ok(None);
-        };
-        let (kind, object, approved) = match &policy {
-            None => (FindingKind::RoleDrift, format!("role {name}"), json!(approval.grant.role)),
-            Some(policy) => {
-                let ours = approval.grant.policies.iter().find(|ours| ours.name == *policy);
-                let text = ours.map(|ours| &ours.text);
-                (
-                    FindingKind::PolicyDrift,
-                    format!("policy {policy}"),
-                    json!({"policy": text, "rules": text, "name": policy}),
-                )
-            }
-        };
-        let verb = match &body {
-            Some(body) if self.logs_as(&approved, body).await? => return Ok(None),
-            Some(_) => "edited",
-            None => "deleted",
-        };
-        let detail = format!("{object} was {verb} by {by} at {time}, as the audit log shows");
-        Ok(Some((name, Drift { kind, absent: body.is_none(), detail })))
-    }
-
-    /// Whether each value in a logged request is the one in `ours`. Vault hashes numbers as text.
-    async fn logs_as(&self, ours: &Value, logged: &Value) -> Result<bool> {
-        let mut pairs = vec![(ours, logged)];
-        while let Some(pair) = pairs.pop() {
-            match pair {
-                (ours, logged) if ours == logged => {}
-                // Vault will not hash an empty text for us. Only `path_suffix` is one, and it grants nothing.
-                (Value::String(ours), Value::String(_)) if ours.is_empty() => {}
-                (Value::Object(ours), Value::Object(logged)) => {
-                    pairs.extend(
-                        logged
-                            .iter()
-                            .map(|(key, value)| (ours.get(key).unwrap_or(&Value::Null), value)),
-                    );
-                }
-                (Value::Array(ours), Value::Array(logged)) if ours.len() == logged.len() => {
-                    pairs.extend(ours.iter().zip(logged));
-                }
-                (ours @ (Value::String(_) | Value::Number(_)), Value::String(logged)) => {
-                    let text = ours.as_str().map_or_else(|| ours.to_string(), String::from);
-                    if !self.vault.logged_forms(&text).await?.contains(logged) {
-                        return Ok(false);
-                    }
-                }
-                _ => return Ok(false),
-            }
-        }
-        Ok(true)
+    /// Some calls spend no use, so the one that seems to be the last may not be.
+    async fn lives_on(&self, id: &CredentialId) -> Result<bool> {
+        let accessor = self.store.read().credential(id).await?.and_then(|it| it.accessor);
+        let Some(accessor) = accessor else { return Ok(false) };
+        Ok(self.vault.our_token(&self.settings.prefix, &accessor).await?.is_some())
     }
 }

@@ -10,8 +10,8 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use crate::manifest::Digest;
+use crate::vault::audit::stand_in;
 
-/// A longer line can only be an answer that lists a great deal, and is passed over.
 pub const MAX_LINE_BYTES: u64 = 4 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
 /// Enough of a first line to hold its request's ID.
@@ -125,11 +125,12 @@ impl Generation {
             let mut length =
                 self.reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut lines)? as u64;
             if length == 0 || !lines.ends_with(b"\n") {
-                lines.truncate(kept);
+                let start = lines.split_off(kept);
                 // Vault is still writing it.
                 if length < MAX_LINE_BYTES {
                     break;
                 }
+                lines.extend(stand_in(&start));
                 length += self.reader.skip_until(b'\n')? as u64;
             }
             offset += length;

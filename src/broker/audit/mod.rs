@@ -1,6 +1,7 @@
 //! Vault's audit log, from the file that this replica follows or from whoever ships it.
 
 mod attribute;
+mod edits;
 mod file;
 mod introduce;
 mod record;

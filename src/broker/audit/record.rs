@@ -8,8 +8,10 @@ use super::record_gap;
 use crate::api::{Finding, Ingested, NodeCoverage};
 use crate::broker::{Broker, Result};
 use crate::ledger::{
-    Actor, CredentialState, Ending, Event, FindingKind, Label, Source, Subject, VaultCall,
+    Actor, CredentialId, CredentialState, Ending, Event, FindingKind, Label, Source, VaultCall,
 };
+use crate::manifest::VaultPath;
+use crate::policy::ApprovalName;
 use crate::store::{Credential, Lease, Tx};
 use crate::time::Timestamp;
 use crate::vault::audit::Deed;
@@ -29,25 +31,33 @@ impl Broker {
     ) -> Result<Ingested> {
         let Batch { lines, unreadable, span, marks, aliases, facts, drift } = batch;
         let mut ingested = Ingested { lines, unreadable, ..Ingested::default() };
-        for (name, drift) in drift {
-            self.cut_for_drift(&name, vec![drift]).await?;
-        }
         let mut tx = self.store.begin().await?;
-        tx.add_aliases(aliases).await?;
+        tx.add_aliases(&aliases).await?;
         for (n, (request_id, time, fact)) in facts.into_iter().enumerate() {
             if n % FACTS_PER_TURN == FACTS_PER_TURN - 1 {
                 tx.commit().await?;
                 tx = self.store.begin().await?;
             }
-            if let Fact::Token(id, Deed::Preflight | Deed::Call { .. }) = &fact {
+            if let Fact::Token { id, deed: Deed::Preflight | Deed::Call { .. }, .. } = &fact {
                 self.strangers.forget(id);
             }
-            let source = Source { node: node.clone(), request_id: request_id.to_string(), time };
-            match (Line { tx: &mut tx, actor: &actor, request_id, source }).record(fact).await? {
-                Some(true) => ingested.recorded += 1,
-                Some(false) => ingested.duplicates += 1,
-                None => {}
+            let source = Source { node: node.clone(), request_id, time };
+            ingested.count(Line { tx: &mut tx, actor: &actor, source }.record(fact).await?);
+        }
+        let mut claimed = tx.claimed::<(Source, Deed)>(&Vec::from_iter(aliases.keys())).await?;
+        claimed.sort_by_key(|(_, (source, _))| source.time);
+        for (id, (source, deed)) in claimed {
+            let fact = Fact::Token { id, deed, is_spent: false };
+            let is_new = Line { tx: &mut tx, actor: &actor, source }.record(fact).await?;
+            ingested.count(is_new.filter(|&is_new| is_new));
+        }
+        // After the uses, so that the receipt lists what was read through the edit.
+        if !drift.is_empty() {
+            tx.commit().await?;
+            for (name, drift) in drift {
+                self.cut_for_drift(&name, vec![drift]).await?;
             }
+            tx = self.store.begin().await?;
         }
         for sent_at in &marks {
             tx.note_mark(*sent_at, true).await?;
@@ -75,10 +85,16 @@ impl Broker {
     }
 }
 
+impl Ingested {
+    fn count(&mut self, is_new: Option<bool>) {
+        self.recorded += u64::from(is_new == Some(true));
+        self.duplicates += u64::from(is_new == Some(false));
+    }
+}
+
 struct Line<'a> {
     tx: &'a mut Tx,
     actor: &'a Actor,
-    request_id: Label,
     source: Source,
 }
 
@@ -86,23 +102,37 @@ impl Line<'_> {
     /// For a call by one of our tokens, returns whether it was new.
     async fn record(mut self, fact: Fact) -> Result<Option<bool>> {
         match fact {
-            Fact::Token(_, Deed::Preflight) => {}
-            Fact::Token(id, deed) => {
-                if let Some(credential) = self.tx.credential(&id).await? {
-                    return self.deed(&credential, deed).await;
+            Fact::Token { deed: Deed::Preflight, .. } => {}
+            Fact::Token { id, deed, is_spent } => {
+                let Some(credential) = self.tx.credential(&id).await? else { return Ok(None) };
+                let is_new = self.deed(&credential, deed).await?;
+                if is_spent {
+                    self.end(
+                        &credential,
+                        CredentialState::Exhausted,
+                        Ending::inferred("that was its last use"),
+                    )
+                    .await?;
+                }
+                return Ok(is_new);
+            }
+            Fact::Unclaimed(hashes, deed) => {
+                self.tx.forget_old_unclaimed().await?;
+                for hash in hashes {
+                    self.tx
+                        .keep_unclaimed(&hash, &self.source.request_id, &(&self.source, &deed))
+                        .await?;
                 }
             }
-            Fact::MintedByOther { approval, by } => {
-                let detail = format!(
-                    "{by} minted a token through role {approval} at {}, without the broker",
-                    self.source.time
-                );
-                let finding = Finding::new(
-                    FindingKind::UnknownToken,
-                    Subject::skill(approval.skill_id()),
-                    detail,
-                );
-                self.tx.raise(&self.request_id, finding).await?;
+            Fact::Minted { approval, claim, by } => self.mint(&approval, claim, &by).await?,
+            Fact::DeviceEnabled { before } => {
+                let Source { node, time, .. } = &self.source;
+                let known = self.tx.coverage().await?.nodes.into_iter().find(|it| it.node == *node);
+                if let Some(from) =
+                    before.or(known.map(|it| it.last_entry_at)).filter(|from| from < time)
+                {
+                    record_gap(self.tx, node, from, *time, "its audit device was disabled").await?;
+                }
             }
             Fact::RoleRevoked { approval, by } => {
                 let cause = format!("{by} revoked all tokens of its role in Vault");
@@ -115,11 +145,36 @@ impl Line<'_> {
         Ok(None)
     }
 
+    /// Anyone with the broker's Vault access can mint as it does, so its policy alone proves nothing.
+    async fn mint(
+        &mut self,
+        approval: &ApprovalName,
+        claim: Option<CredentialId>,
+        by: &str,
+    ) -> Result<()> {
+        let Source { request_id, time, .. } = &self.source;
+        if let Some(id) = claim
+            && self.tx.see_mint(&id, approval, request_id).await?
+        {
+            return Ok(());
+        }
+        // The patrol reports an approval that the ledger lacks once, and not for each token.
+        if let Some(known) = self.tx.approval(approval).await? {
+            let detail = format!(
+                "{by} minted a token through role {approval} at {time}, for no credential in the ledger"
+            );
+            self.tx
+                .raise(request_id, Finding::new(FindingKind::UnknownToken, known.subject(), detail))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn deed(&mut self, credential: &Credential, deed: Deed) -> Result<Option<bool>> {
         match deed {
             Deed::Preflight => {}
             Deed::Call { path, operation, allowed, uses_left } => {
-                let is_new = self.tx.count_request(&self.request_id).await?;
+                let is_new = self.tx.count_request(&self.source.request_id).await?;
                 if is_new {
                     let call = VaultCall { path, operation, allowed, source: self.source.clone() };
                     self.call(credential, call, uses_left).await?;
@@ -127,7 +182,7 @@ impl Line<'_> {
                 return Ok(Some(is_new));
             }
             Deed::Leased { path, lease_id, valid_until } => {
-                let lease_key = lease_id.clone().unwrap_or_else(|| self.request_id.clone());
+                let lease_key = lease_id.clone().unwrap_or_else(|| self.source.request_id.clone());
                 let lease = Lease { lease_key, path, lease_id, valid_until, gone_at: None };
                 self.tx.add_lease(self.actor.clone(), credential, lease).await?;
             }
@@ -153,8 +208,13 @@ impl Line<'_> {
         call: VaultCall,
         uses_left: Option<u32>,
     ) -> Result<()> {
-        let is_late =
-            credential.dead_at.is_some_and(|dead_at| dead_at + CLOCK_SLACK < self.source.time);
+        // Of several calls with one use left, all but the last spent none.
+        let is_last = credential.state == CredentialState::Exhausted && uses_left == Some(1);
+        let is_late = !is_last
+            && credential.dead_at.is_some_and(|dead_at| dead_at + CLOCK_SLACK < self.source.time);
+        if call.allowed && is_stray_read(credential, &call) {
+            self.tx.add_stray_read(credential, &call.path).await?;
+        }
         if is_late && call.allowed {
             let detail = format!(
                 "it was {}, yet Vault let it {} {} at {}",
@@ -174,16 +234,7 @@ impl Line<'_> {
         let Some(uses_left) = uses_left else { return Ok(()) };
         let counted =
             if uses_left == 0 { 0 } else { credential.num_uses.saturating_sub(uses_left - 1) };
-        self.tx.see_use(&credential.credential_id, counted).await?;
-        if uses_left == 1 {
-            self.end(
-                credential,
-                CredentialState::Exhausted,
-                Ending::inferred("that was its last use"),
-            )
-            .await?;
-        }
-        Ok(())
+        self.tx.see_use(&credential.credential_id, counted).await
     }
 
     /// The log's word replaces what was only inferred from a clock or from a token's absence.
@@ -205,4 +256,10 @@ impl Line<'_> {
         }
         Ok(())
     }
+}
+
+fn is_stray_read(credential: &Credential, VaultCall { path, operation, .. }: &VaultCall) -> bool {
+    operation == "read"
+        && path.parse::<VaultPath>().is_ok()
+        && !credential.scope.iter().any(|granted| granted.covers(path))
 }

@@ -33,7 +33,7 @@ impl Broker {
         // What looks like drift may be a responder's direct cut, or a removal of our own.
         self.adopt_notes().await?;
         let mut tx = self.store.begin().await?;
-        let Some(approval) = tx.approval(name).await?.filter(|it| it.retired_at.is_none()) else {
+        let Some(approval) = tx.approval(name).await? else {
             return Ok(());
         };
         let is_current = approval.state == ApprovalState::Active;
@@ -57,7 +57,7 @@ impl Broker {
             Some(receipt) => {
                 format!("the version is revoked ({})", receipt.revocation.revocation_id)
             }
-            None => "the approval's remaining tokens are revoked".into(),
+            None => "the approval had ended, and any tokens that it still had are revoked".into(),
         };
         // To remove an approval that has ended only hastens what we would do.
         for Drift { kind, detail, .. } in

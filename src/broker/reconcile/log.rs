@@ -91,10 +91,13 @@ impl Broker {
         {
             unchecked.push("the latest uses: the audit log has not caught up".into());
         }
-        let miscounted = db.miscounted(Timestamp::now()).await?.len();
-        if miscounted > 0 && !unchecked.is_empty() {
+        for (from, to) in &coverage.gaps {
+            unchecked.push(format!("uses from {from} to {to}: the audit log may lack lines"));
+        }
+        let miscounted = db.count_miscounted().await?;
+        if miscounted > 0 {
             unchecked.push(format!(
-                "uses of {miscounted} tokens that Vault has counted and the log has yet to show"
+                "uses of {miscounted} tokens that Vault has counted and the log does not show"
             ));
         }
         Ok(unchecked)

@@ -39,7 +39,10 @@ impl Progress {
             return;
         }
         receipt.update(self.items);
-        if let Some(Exposure { rotate, held_by_supervisors, .. }) = self.exposure {
+        if let Some(Exposure { rotate, held_by_supervisors, doubts, .. }) = self.exposure {
+            receipt.update(doubts.into_iter().map(|(skill_id, why)| {
+                Item::new(ItemKind::Exposure, skill_id, Evidence::Unknown).noting(why)
+            }));
             (receipt.rotate, receipt.held_by_supervisors) = (rotate, held_by_supervisors);
         }
         if self.obstacle.is_none() && !receipt.pending().any(|item| goal.needs(item.kind)) {
@@ -81,7 +84,7 @@ impl Broker {
     }
 
     pub(super) async fn cut(&self, receipt: &Receipt) -> Result<Receipt> {
-        let Revocation { target, ordered_at, .. } = &receipt.revocation;
+        let Revocation { target, ordered_at, origin, .. } = &receipt.revocation;
         let mut progress = Progress::default();
         let cut = async {
             if let Some(id) = target.credential_id() {
@@ -101,8 +104,11 @@ impl Broker {
                 );
             }
         };
-        let ((), noted, exposure) =
-            tokio::join!(cut, self.note(&receipt.revocation), self.exposure(target, *ordered_at));
+        let ((), noted, exposure) = tokio::join!(
+            cut,
+            self.note(&receipt.revocation),
+            self.exposure(target, *ordered_at, *origin)
+        );
         // The sweep tries again, and fails if it cannot.
         let _ = noted;
         progress.exposure = Some(exposure?);
@@ -110,12 +116,13 @@ impl Broker {
     }
 
     async fn sweep(&self, receipt: &Receipt) -> Result<Receipt> {
-        let Revocation { target, ordered_at, .. } = &receipt.revocation;
+        let Revocation { target, ordered_at, origin, .. } = &receipt.revocation;
         let mut progress = Progress::default();
         let swept = progress.take(self.sweep_roles(receipt).await);
         progress.items.extend(swept.into_iter().flatten());
         progress.take(self.note(&receipt.revocation).await);
-        let exposure = self.exposure(target, *ordered_at).await?;
+        self.glance_at_log().await;
+        let exposure = self.exposure(target, *ordered_at, *origin).await?;
         let leases = progress.take(self.lease_items(receipt, &exposure).await);
         progress.items.extend(leases.into_iter().flatten());
         progress.exposure = Some(exposure);
@@ -223,14 +230,12 @@ impl Broker {
         Ok(doomed)
     }
 
+    /// Asks Vault even if the token is thought to be gone: a snapshot may have revived it.
     async fn revoke_token_of(&self, id: &CredentialId) -> Result<Item> {
-        let open = async || {
-            Ok::<_, Problem>(
-                self.store.read().credential(id).await?.filter(|it| it.dead_at.is_none()),
-            )
-        };
-        self.settle(Vec::from_iter(open().await?)).await?;
-        Ok(Item::new(ItemKind::Token, id, Evidence::of(open().await?.is_none())))
+        self.settle(Vec::from_iter(self.store.read().credential(id).await?)).await?;
+        let is_open =
+            self.store.read().credential(id).await?.is_some_and(|it| it.dead_at.is_none());
+        Ok(Item::new(ItemKind::Token, id, Evidence::of(!is_open)))
     }
 
     async fn note(&self, revocation: &Revocation) -> Result<()> {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::broker::{Broker, Result};
-use crate::ledger::{Evidence, Item, ItemKind, Receipt, Revocation, Target};
-use crate::manifest::{Capability, Manifest, VaultPath};
+use crate::ledger::{Evidence, FindingKind, Item, ItemKind, Origin, Receipt, Revocation, Target};
+use crate::manifest::{Capability, Credentials, Manifest, SkillId, VaultPath};
 use crate::policy::KeyName;
-use crate::store::Holding;
+use crate::store::{Coverage, Lease, StoredVersion};
 use crate::time::Timestamp;
-use crate::vault::Mounts;
+use crate::vault::{Mounts, VaultError};
 
 /// How long after the cut a request that Vault had already let in may still be logged.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
@@ -18,52 +18,107 @@ const IN_FLIGHT: Duration = Duration::from_millis(500);
 pub struct Exposure {
     pub rotate: BTreeSet<VaultPath>,
     pub held_by_supervisors: BTreeMap<VaultPath, BTreeSet<KeyName>>,
-    /// The paths that give dynamic secrets, each with when a token first reached it.
-    pub dynamic: BTreeMap<VaultPath, Timestamp>,
+    /// Why the ledger may not know all that a skill's tokens reached.
+    pub doubts: BTreeMap<SkillId, &'static str>,
+    /// The paths that give dynamic secrets, each with when a token first reached it. That is `None`
+    /// where the audit log is known not to account for every use.
+    dynamic: BTreeMap<VaultPath, Option<Timestamp>>,
     /// Without Vault's list of mounts, every path is taken for a static secret.
-    failure: Option<crate::vault::VaultError>,
+    failure: Option<VaultError>,
 }
 
 impl Exposure {
-    fn add(&mut self, holding: &Holding, manifest: &Manifest, mounts: &Mounts) {
-        let credentials = &manifest.credentials;
-        for path in &holding.scope {
-            if mounts.can_give_dynamic(path) {
-                let since = self.dynamic.entry(path.clone()).or_insert(holding.since);
-                *since = holding.since.min(*since);
-            }
-            let grant = credentials.vault.iter().find(|grant| grant.path == *path);
-            let is_readable =
-                grant.is_none_or(|grant| grant.capabilities.contains(&Capability::Read));
-            if !is_readable || !mounts.can_give_static(path) {
-                continue;
-            }
-            let mut bindings = credentials.secrets.iter().filter(|secret| secret.path == *path);
-            if holding.for_supervisor && bindings.all(|secret| !secret.hosts.is_empty()) {
-                self.held_by_supervisors
-                    .entry(path.clone())
-                    .or_default()
-                    .insert(holding.caller.clone());
-            } else {
-                self.rotate.insert(path.clone());
-            }
+    /// `supervisor` is who held the token, if that was to keep the values from the skill.
+    fn add(
+        &mut self,
+        path: &VaultPath,
+        manifest: &Manifest,
+        mounts: &Mounts,
+        since: Option<Timestamp>,
+        supervisor: Option<&KeyName>,
+    ) {
+        if mounts.can_give_dynamic(path) {
+            let known = self.dynamic.entry(path.clone()).or_insert(since);
+            *known = since.min(*known);
         }
+        let Credentials { vault, secrets, .. } = &manifest.credentials;
+        let grant = vault.iter().find(|grant| grant.path == *path);
+        let is_readable = grant.is_none_or(|grant| grant.capabilities.contains(&Capability::Read));
+        if !is_readable || !mounts.can_give_static(path) {
+            return;
+        }
+        let is_stand_in =
+            secrets.iter().all(|secret| secret.path != *path || !secret.hosts.is_empty());
+        match supervisor.filter(|_| is_stand_in) {
+            Some(name) => {
+                self.held_by_supervisors.entry(path.clone()).or_default().insert(name.clone())
+            }
+            None => self.rotate.insert(path.clone()),
+        };
+    }
+}
+
+fn doubt(kind: FindingKind) -> Option<&'static str> {
+    match kind {
+        FindingKind::PolicyDrift | FindingKind::RoleDrift => Some(
+            "its policies or role were changed in Vault, so it may have read more than is listed",
+        ),
+        FindingKind::UnknownToken => {
+            Some("it had tokens outside the ledger, so its manifests' whole scope is listed")
+        }
+        _ => None,
     }
 }
 
 impl Broker {
-    /// Of the tokens that were really issued, by the scopes that they really had.
-    pub(super) async fn exposure(&self, target: &Target, until: Timestamp) -> Result<Exposure> {
+    /// Of the tokens that were really issued, by the scopes that they really had. Where the ledger
+    /// may lack some, it is all that any approved version could reach.
+    pub(super) async fn exposure(
+        &self,
+        target: &Target,
+        until: Timestamp,
+        origin: Origin,
+    ) -> Result<Exposure> {
         let mut db = self.store.read();
         let (holdings, mounts) = tokio::join!(db.holdings(target, until), self.vault.mounts());
         let mut exposure =
             Exposure { failure: mounts.as_ref().err().cloned(), ..Exposure::default() };
         let mounts = mounts.unwrap_or_default();
         for holding in holdings? {
-            if let Some(version) = db.version(&holding.skill_id, &holding.manifest_hash).await? {
-                exposure.add(&holding, &version.manifest, &mounts);
+            let Some(version) = db.version(&holding.skill_id, &holding.manifest_hash).await? else {
+                continue;
+            };
+            let since = (!holding.has_unseen_uses).then_some(holding.since);
+            let supervisor = holding.for_supervisor.then_some(&holding.caller);
+            holding
+                .scope
+                .iter()
+                .for_each(|path| exposure.add(path, &version.manifest, &mounts, since, supervisor));
+        }
+        for path in db.stray_reads(target).await?.iter().filter_map(|path| path.parse().ok()) {
+            exposure.add(&path, &Manifest::default(), &mounts, None, None);
+        }
+
+        let findings = db.findings_about(target.skill_id()).await?.into_iter();
+        let doubted: BTreeMap<_, _> =
+            findings.filter_map(|it| Some((it.subject.skill_id?, doubt(it.kind)?))).collect();
+        let lost = (origin == Origin::Recovered)
+            .then_some("the database was restored, so the ledger may lack tokens and versions");
+        if lost.is_some() || !doubted.is_empty() {
+            for StoredVersion { skill_id, manifest, approval, .. } in
+                db.versions(target.skill_id()).await?
+            {
+                let why = lost.or(doubted.get(&skill_id).copied());
+                let Some((why, approval)) = why.zip(approval.filter(|it| target.takes(it.name())))
+                else {
+                    continue;
+                };
+                let paths = approval.grant.policies.iter().flat_map(|policy| &policy.path);
+                paths.for_each(|path| exposure.add(path, &manifest, &mounts, None, None));
+                exposure.doubts.insert(skill_id, why);
             }
         }
+        exposure.doubts.extend(target.skill_id().cloned().zip(lost));
         exposure.held_by_supervisors.retain(|path, _| !exposure.rotate.contains(path));
         Ok(exposure)
     }
@@ -79,40 +134,42 @@ impl Broker {
         }
         let Revocation { target, ordered_at, .. } = &receipt.revocation;
         let last_lease = receipt.cut_at.unwrap_or_else(Timestamp::now) + IN_FLIGHT;
-        let mut items = Vec::new();
-        if !exposure.dynamic.is_empty() {
-            let is_read = |until: Option<Timestamp>| until.is_some_and(|until| last_lease <= until);
-            let mut coverage = self.store.read().coverage().await?;
-            if !is_read(coverage.complete_until()) {
-                self.read_log_up_to_now().await?;
-                coverage = self.store.read().coverage().await?;
-            }
-            let may_come = !is_read(coverage.complete_until())
-                && !coverage.nodes.is_empty()
-                && Timestamp::now() < last_lease + self.settings.timing.audit_lag;
-            items.extend(exposure.dynamic.iter().map(|(path, since)| {
-                let item = |evidence| Item::new(ItemKind::DynamicPath, path, evidence);
-                match coverage.spans(*since, last_lease) {
-                    true => item(Evidence::Confirmed).noting("the audit log names every lease"),
-                    false if may_come => item(Evidence::Pending).noting("waiting for the audit log"),
-                    false => item(Evidence::Unknown).noting(
-                        "no audit log covers the whole time, so there may be leases that are not listed",
-                    ),
-                }
-            }));
+        let is_read = |coverage: &Coverage| {
+            coverage.complete_until().is_some_and(|until| last_lease <= until)
+        };
+        let mut db = self.store.read();
+        if !exposure.dynamic.is_empty() && !is_read(&db.coverage().await?) {
+            self.read_log_up_to_now().await?;
         }
+        // The coverage is read first, so that every lease within it is among those read after.
+        let coverage = db.coverage().await?;
         self.follow_leases().await?;
-        for lease in self.store.read().leases_at(target, *ordered_at).await? {
-            let evidence = match (&lease.lease_id, lease.valid_until) {
-                (Some(_), _) => Evidence::of(lease.gone_at.is_some()),
-                (None, Some(until)) => Evidence::NotRevocable { until },
-                (None, None) => Evidence::Unknown,
-            };
-            let name = lease
-                .lease_id
-                .map_or(format!("{} ({})", lease.path, lease.lease_key), |id| id.to_string());
-            items.push(Item::new(ItemKind::Lease, name, evidence));
-        }
-        Ok(items)
+        let leases = db.leases_at(target, *ordered_at).await?;
+
+        let may_come = !is_read(&coverage)
+            && !coverage.nodes.is_empty()
+            && Timestamp::now() < last_lease + self.settings.timing.audit_lag;
+        let paths = exposure.dynamic.iter().map(|(path, since)| {
+            let item = |evidence| Item::new(ItemKind::DynamicPath, path, evidence);
+            let is_hidden = leases.iter().any(|lease| lease.is_wrapped() && path.covers(&lease.path));
+            match since.is_some_and(|since| coverage.spans(since, last_lease)) && !is_hidden {
+                true => item(Evidence::Confirmed).noting("the audit log names every lease"),
+                false if may_come => item(Evidence::Pending).noting("waiting for the audit log"),
+                false => item(Evidence::Unknown).noting("no audit log accounts for every use, so there may be leases that are not listed"),
+            }
+        });
+        Ok(paths.chain(leases.iter().map(lease_item)).collect())
+    }
+}
+
+fn lease_item(lease: &Lease) -> Item {
+    let unnamed = |evidence| {
+        Item::new(ItemKind::Lease, format!("{} ({})", lease.path, lease.lease_key), evidence)
+    };
+    match (&lease.lease_id, lease.valid_until) {
+        (Some(id), _) => Item::new(ItemKind::Lease, id, Evidence::of(lease.gone_at.is_some())),
+        (None, Some(until)) => unnamed(Evidence::NotRevocable { until }),
+        (None, None) => unnamed(Evidence::Unknown)
+            .noting("the answer was wrapped, and can be unwrapped without the token"),
     }
 }

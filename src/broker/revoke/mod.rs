@@ -19,6 +19,7 @@ use crate::ledger::{
 };
 use crate::policy::{Approval, ApprovalState, Caller};
 use crate::store::{Db, Tx};
+use crate::time::Timestamp;
 
 impl Broker {
     /// Returns at the cut, or at the lock if Vault cannot be reached. The worker does the rest.
@@ -49,7 +50,7 @@ impl Broker {
         let mut db = self.store.read();
         let items = Reach::of(&mut db, &target).await?.items(&target);
         let live_credentials = db.live_credentials(&target).await?.values().sum();
-        let exposure = self.exposure(&target, crate::time::Timestamp::now()).await?;
+        let exposure = self.exposure(&target, Timestamp::now(), Origin::Broker).await?;
         Ok(Preview { target, live_credentials, items, rotate: Vec::from_iter(exposure.rotate) })
     }
 

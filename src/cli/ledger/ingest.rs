@@ -78,6 +78,7 @@ impl Shipper {
                         "passing over a line of more than {} MB",
                         MAX_LINE_BYTES >> 20
                     ));
+                    batch.extend(crate::vault::audit::stand_in(&line));
                 }
                 line.clear();
                 continue;

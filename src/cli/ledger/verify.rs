@@ -58,6 +58,11 @@ pub fn run(Args { file, key: KeyArg(key), since }: &Args, output: Output) -> Res
     let earlier = since.as_deref().map(|file| earlier_checkpoint(file, key)).transpose()?;
     let mut lines = Lines::open(file)?;
     if lines.holds_a_receipt()? {
+        if since.is_some() {
+            return Err(Failure::usage(
+                "--since takes an export: a receipt does not hold the history before it",
+            ));
+        }
         return receipt(lines, key, output);
     }
     let Verified { entries, checkpoint } = check(lines, Verifier::new(key, earlier), |_| Ok(()))?;

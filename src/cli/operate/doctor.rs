@@ -55,15 +55,13 @@ impl Report {
             "restore the key's file from a backup, or copy it from another replica",
         );
         let entries = async {
-            Store::open(&config.database().map_err(|why| why.0)?)
-                .await
-                .map_err(|why| why.detail)?
-                .read()
-                .tree()
-                .await
-                .map_err(|why| why.detail)
+            let store = Store::open(&config.database()?, config.signing_key()?.seal()).await?;
+            Ok::<_, Failure>(store.read().tree().await?)
         };
-        let entries = entries.await.map(|tree| format!("holds {} ledger entries", tree.size()));
+        let entries = entries
+            .await
+            .map_err(|why| why.detail)
+            .map(|tree| format!("holds {} ledger entries", tree.size()));
         self.check(
             "database",
             entries,

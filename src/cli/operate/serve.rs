@@ -61,7 +61,8 @@ pub fn listen(address: SocketAddr, is_encrypted: bool) -> Result<TcpListener, Fa
 pub async fn start(config: &Config, settings: Settings) -> Result<Arc<Broker>, Failure> {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let (vault, key) = (config.vault()?, config.signing_key()?);
-    Ok(Broker::start(Store::open(&config.database()?).await?, vault, key, settings).await?)
+    Ok(Broker::start(Store::open(&config.database()?, key.seal()).await?, vault, key, settings)
+        .await?)
 }
 
 pub async fn serve(

@@ -116,7 +116,9 @@ pub async fn install(
     {
         write_private(&database, &String::new().into())?;
     }
-    let store = Store::open(&config.database()?).await?;
+    let new_key = (!config.signing_key_file().exists()).then(SigningKey::generate);
+    let key = new_key.as_ref().map_or_else(|| config.signing_key(), SigningKey::parse)?;
+    let store = Store::open(&config.database()?, key.seal()).await?;
     if store.read().entry(0).await?.is_none() {
         if !in_use.is_empty() && !args.take_over {
             return Err(Failure::refused(
@@ -128,15 +130,10 @@ pub async fn install(
                 ),
             ));
         }
-        if !config.signing_key_file().exists() {
-            write_private(&config.signing_key_file(), &SigningKey::generate())?;
+        if let Some(new_key) = &new_key {
+            write_private(&config.signing_key_file(), new_key)?;
         }
     }
-    let key = config.signing_key().map_err(|why| {
-        Failure::usage(format_args!(
-            "{why}; this database has a ledger, so copy the key file that was made with it"
-        ))
-    })?;
     open_ledger(&store, &key, prefix).await?;
 
     admin.install(prefix).await?;

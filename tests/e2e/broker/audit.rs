@@ -223,3 +223,84 @@ fn ingest_follows_a_pipe_and_names_what_is_not_an_audit_log() {
     world.run(["ledger", "ingest", "torn"]).exits(1).says("1 of");
     assert_eq!(world.findings(), ["audit_gap"]);
 }
+
+#[test]
+fn a_call_that_spends_no_use_does_not_exhaust_a_token() {
+    let world = World::start();
+    let skill = world.reader("thrifty");
+    let [kept, revoked] = [(); 2].map(|()| world.issue_with(&skill, json!({"uses": 1})).ok());
+    world.read(&kept, "sys/internal/specs/openapi");
+    world.read(&revoked, "sys/internal/specs/openapi");
+    assert_eq!(world.findings(), [""; 0]);
+    assert_eq!(world.view(&kept)["state"], "active");
+    world.json(["revoke", "--credential", &text(&revoked["credential_id"]), "--reason", "x"]);
+    assert_eq!([&kept, &revoked].map(|it| world.read(it, &skill.secret()).status), [200, 403]);
+    eventually("it is exhausted", || world.view(&kept)["state"] == "exhausted");
+}
+
+#[test]
+fn lines_about_a_dead_token_wait_for_the_line_that_says_whose_it_was() {
+    let world = shipping("");
+    let skill = world.reader("reordered");
+    let credential = world.issue(&skill);
+    world.read(&credential, &skill.secret()).ok();
+    let older = fs::read_to_string(world.path("audit.log")).unwrap();
+    let older = &older[..=older.rfind('\n').unwrap()];
+    world
+        .vault
+        .post("auth/token/revoke-accessor", json!({"accessor": credential["accessor"]}))
+        .ok();
+    world.read(&credential, &skill.secret());
+    fs::write(world.path("newer"), &fs::read(world.path("audit.log")).unwrap()[older.len()..])
+        .unwrap();
+    fs::write(world.path("older"), older).unwrap();
+    world.json(["ledger", "ingest", "newer", "older"]);
+    assert_eq!(
+        world.timeline(&credential)[2..],
+        ["credential_used", "credential_revoked", "attempt_after_end"]
+    );
+    assert_eq!(world.findings(), [""; 0]);
+}
+
+#[test]
+fn time_without_a_device_is_never_called_clean_even_once_acknowledged() {
+    let world = World::start();
+    world.vault.delete("sys/audit/skillkey-skill-audit-1").ok();
+    world.reader("unwatched");
+    world.run(["setup", "--dir", "broker"]).exits(0);
+    let finding = world.reconcile()["findings"][0].take();
+    assert!(text(&finding["detail"]).contains("device was disabled"), "{finding}");
+    world.json(["findings", "ack", &text(&finding["finding_id"]), "--reason", "x"]);
+    assert_eq!(world.reconcile()["status"], "partial");
+}
+
+#[test]
+fn an_edit_is_a_finding_even_if_the_log_comes_after_the_approval_has_gone() {
+    let world = shipping("");
+    let skill = world.reader("belated");
+    let name = text(&world.json(["show", &skill.id])["versions"][0]["approval"]["name"]);
+    world.vault.post(&format!("auth/token/roles/{name}"), json!({"renewable": true})).ok();
+    world.final_receipt(&world.revoke(&skill).ok());
+    world.json(["ledger", "ingest", "audit.log"]);
+    assert_eq!(world.findings(), ["role_drift"]);
+}
+
+#[test]
+fn a_mint_with_the_brokers_own_access_must_be_for_a_credential_and_its_only_one() {
+    let world = World::start();
+    let credential = world.issue(&world.reader("imitated"));
+    let thief = world.vault.with(&world.vault.token_for("broker"));
+    for meta in [json!({}), json!({"credential_id": credential["credential_id"]})] {
+        let minted = thief
+            .post(
+                &format!("auth/token/create/{}", role(&credential)),
+                json!({"meta": meta, "num_uses": 1}),
+            )
+            .ok();
+        world.read(&minted["auth"], "auth/token/lookup-self").ok();
+    }
+    assert_eq!(
+        super::kinds(world.reconcile()["findings"].as_array().unwrap()),
+        ["unknown_token"; 2]
+    );
+}

@@ -56,6 +56,11 @@ fn a_restored_database_gets_later_revocations_back_from_vault_and_the_rollback_s
         [&recovered["origin"], &recovered["reason"], &recovered["ordered_by"]],
         ["recovered", "a test", "admin"]
     );
+    assert_eq!(
+        recovered["rotate"],
+        json!([revoked.secret()]),
+        "its tokens may be lost from the ledger"
+    );
     eventually("what the ledger lost has left Vault", || {
         !world.is_live(&after) && world.objects(&newer).is_empty()
     });

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Options, Postgres, Skill, World, eventually, text};
+use crate::support::{Options, Postgres, Reply, Skill, World, eventually, text};
 
 /// A skill that gets logins to a real PostgreSQL database through Vault's database engine.
 fn database_skill(world: &World, backend: &Postgres) -> Skill {
@@ -110,8 +110,16 @@ fn a_certificate_is_not_revocable_until_it_expires() {
         .with(&text(&world.issue(&skill)["client_token"]))
         .post("pki/issue/web", json!({"common_name": "a.test"}))
         .ok();
+    let wrapping = world
+        .vault
+        .with(&text(&world.issue(&skill)["client_token"]))
+        .request("POST", "pki/issue/web");
+    Reply::to(wrapping.header("x-vault-wrap-ttl", "1h").json(&json!({"common_name": "b.test"})))
+        .ok();
     world
         .run(["revoke", &skill.id, "--reason", "x"])
+        .says("was wrapped")
+        .says("pki/issue/web: unknown")
         .exits(0)
         .says("pki/issue/web")
         .says("not revocable until 2");

@@ -55,6 +55,8 @@ fn a_receipt_verifies_on_its_own_and_no_part_of_it_can_change() {
         world.run(["ledger", "verify", "receipt", "--key", &key])
     };
     verify(printed.clone()).exits(0).says("complete");
+    fs::write(world.path("head"), world.run(["ledger", "checkpoint"]).stdout).unwrap();
+    world.run(["ledger", "verify", "receipt", "--key", &key, "--since", "head"]).exits(2);
     let edits: [fn(&mut Value); 5] = [
         |receipt| receipt["rotate"] = json!([]),
         |receipt| receipt["items"][0]["name"] = "another".into(),
@@ -90,6 +92,12 @@ fn the_database_refuses_to_change_an_entry_and_an_export_shows_it_if_forced() {
         .run(["ledger", "verify", "export", "--key", &key])
         .exits(1)
         .says("entry 2 (line 3) was changed");
+
+    // With its hashes changed too, the broker neither signs nor extends it.
+    let other = "(SELECT substr(hashes, 1, 44) FROM ledger WHERE seq = 0)";
+    world.sql(&format!("UPDATE ledger SET hashes = {other} || ' ' || {other} || ' ' || {other} || ' ' || {other}")).exits(0);
+    world.run(["ledger", "export"]).says("changed without the broker's key");
+    world.run(["setup", "--dir", "broker"]).says("changed without the broker's key");
 }
 
 #[test]

@@ -311,3 +311,27 @@ fn an_auditor_reconciles_an_export_with_vault_without_the_broker() {
     assert_eq!(found, ["unknown_token", "policy_drift", "role_drift", "revoked_but_live"]);
     assert!(world.is_live(&stray["auth"]), "an auditor changes nothing");
 }
+
+#[test]
+fn what_was_read_through_a_widened_policy_is_to_be_rotated() {
+    let world = World::start();
+    let (skill, sibling) = (world.reader("widened"), world.reader("sibling"));
+    let credential = world.issue(&skill);
+    world.broker.kill();
+    world
+        .vault
+        .post(&format!("sys/policies/acl/{}", role(&credential)), json!({"policy": WIDE}))
+        .ok();
+    world.read(&credential, &sibling.secret()).ok();
+    world.broker.restart();
+    assert_eq!(world.findings(), ["policy_drift"]);
+    let receipt = world.final_receipt(&world.api.get("revocations").ok()["revocations"][0]);
+    assert_eq!(receipt["rotate"], json!([sibling.secret(), skill.secret()]));
+    assert!(
+        receipt["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["kind"] == "exposure" && it["status"] == "unknown")
+    );
+}
