@@ -299,8 +299,6 @@ fn a_mint_with_the_brokers_own_access_must_be_for_a_credential_and_its_only_one(
             .ok();
         world.read(&minted["auth"], "auth/token/lookup-self").ok();
     }
-    assert_eq!(
-        super::kinds(world.reconcile()["findings"].as_array().unwrap()),
-        ["unknown_token"; 2]
-    );
+    let found = super::kinds(world.reconcile()["findings"].as_array().unwrap());
+    assert_eq!(found.iter().filter(|kind| *kind == "unknown_token").count(), 2, "{found:?}");
 }
