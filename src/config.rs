@@ -226,3 +226,17 @@ pub fn state_folder() -> Result<PathBuf, Invalid> {
     base.map(|base| base.join("skillkey"))
         .ok_or_else(|| Invalid("there is no home folder: give --dir".into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_references_example_of_issuers_is_valid() {
+        let page = include_str!("../docs/configuration.md");
+        let example = page.split_once("```toml").unwrap().1.split_once("```").unwrap().0;
+        let vault = "vault = {address = 'https://vault.example', token_file = 'token'}";
+        let text = format!("database = 'db'\nsigning_key = 'key'\n{vault}\n{example}");
+        assert_eq!(Config::parse(Path::new("skillkey.toml"), &text.into()).unwrap().oidc.len(), 3);
+    }
+}

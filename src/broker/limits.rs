@@ -13,6 +13,7 @@ use crate::api::{Code, Problem};
 use crate::manifest::SkillId;
 use crate::policy::{Caller, KeyName};
 use crate::store::{Credential, Tx};
+use crate::telemetry::METRICS;
 
 const MINUTE: Duration = Duration::from_mins(1);
 /// Issuances that wait for a turn, and for how long, before callers are told to come back.
@@ -87,7 +88,9 @@ impl Limiter {
         })?;
         let overloaded = || Code::Overloaded.because("too many issuances are under way; try again");
         let _place = self.waiting.try_acquire().map_err(|_| overloaded())?;
+        METRICS.issuances_waiting.inc();
         let turn = tokio::time::timeout(MAX_WAIT, self.turns.acquire()).await;
+        METRICS.issuances_waiting.dec();
         turn.ok().and_then(|turn| turn.ok()).ok_or_else(overloaded)
     }
 

@@ -4,6 +4,7 @@ mod connection;
 mod console;
 mod extract;
 mod guard;
+mod handlers;
 mod observe;
 mod openapi;
 mod operations;

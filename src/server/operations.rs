@@ -3,8 +3,8 @@
 use axum::Json;
 
 use super::extract::{Body, Path, Query};
+use super::handlers::{App, Done, Reply, Who};
 use super::reply::NoContent;
-use super::routes::{App, Done, Reply, Who};
 use crate::api::*;
 use crate::ledger::{OperationId, OperationOutcome};
 use crate::manifest::SkillId;

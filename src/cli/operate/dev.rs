@@ -36,6 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
+    files::make_new_ones_private();
     // A terminal that closes must not leave Vault behind.
     let stop = serve::stop_signal(&[SignalKind::hangup()])?;
     let folder = args.dir.map_or_else(|| config::state_folder().map(|it| it.join("dev")), Ok)?;

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use rustix::fs::Mode;
+
 use crate::cli::Failure;
 use crate::config::Config;
 use crate::secret::{Secret, read_secret};
@@ -18,6 +20,11 @@ pub const ENV: &str = "env";
 
 pub fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| Failure::usage(format_args!("cannot write {}: {error}", path.display()))
+}
+
+/// For the files that libraries and child processes create.
+pub fn make_new_ones_private() {
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
 
 pub fn make_folder(folder: &Path) -> Result<(), Failure> {

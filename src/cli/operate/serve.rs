@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use futures_util::future::select_all;
-use rustix::fs::Mode;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::files;
 use crate::broker::{Broker, Settings};
 use crate::cli::Failure;
 use crate::config::Config;
@@ -31,6 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Failure> {
+    files::make_new_ones_private();
     let stop = stop_signal(&[])?;
     // Scripts that renew certificates send it, and the files are followed anyway.
     let _hangup = signal(SignalKind::hangup()).map_err(cannot_serve)?;
@@ -59,7 +60,6 @@ pub fn listen(address: SocketAddr, is_encrypted: bool) -> Result<TcpListener, Fa
 }
 
 pub async fn start(config: &Config, settings: Settings) -> Result<Arc<Broker>, Failure> {
-    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let (vault, key) = (config.vault()?, config.signing_key()?);
     Ok(Broker::start(Store::open(&config.database()?, key.seal()).await?, vault, key, settings)
         .await?)

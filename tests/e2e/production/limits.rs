@@ -1,11 +1,11 @@
 //! Rates, the cap on live credentials, and revocation in a flood.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock};
 use std::thread;
 
 use serde_json::json;
 
+use super::telemetry::sample;
 use crate::support::{Fault, Options, Reply, World, eventually, text, wait_for};
 
 #[test]
@@ -68,20 +68,21 @@ fn a_revocation_passes_a_flood_that_is_waiting_for_vault() {
     world.reconfigure(|text| format!("{text}\n[limits]\nissuances_at_once = 2"));
     let (flooded, bad) = (world.reader("flooded"), world.reader("bad"));
     let (credential, key) = (world.issue(&bad), world.key("flood", &["provisioner"]));
-    let (dam, mints) = (Arc::new(RwLock::new(())), Arc::new(AtomicUsize::new(0)));
-    let (held, counted) = (dam.clone(), mints.clone());
+    let dam = Arc::new(RwLock::new(()));
+    let held = dam.clone();
     let hold = Fault::Then(Arc::new(move || drop(held.read())));
-    world.proxy().set(move |call| {
-        let is_mint = call.starts_with("POST auth/token/create/");
-        is_mint.then(|| counted.fetch_add(1, Ordering::SeqCst)).map(|_| hold.clone())
-    });
+    world
+        .proxy()
+        .set(move |call| call.starts_with("POST auth/token/create/").then(|| hold.clone()));
     const FLOOD: usize = 100;
     thread::scope(|scope| {
         let closed = dam.write().unwrap();
         for _ in 0..FLOOD {
             scope.spawn(|| key.post("credentials", flooded.request()));
         }
-        eventually("every turn is taken", || mints.load(Ordering::SeqCst) >= 2);
+        eventually("the flood is waiting", || {
+            sample(&world.metrics(), "skillkey_issuances_waiting") >= Some(FLOOD as f64 * 0.8)
+        });
         let revoked = world.api.post("skills/bad/revoke", json!({"reason": "in a flood"}));
         assert_eq!(revoked.status, 200, "{revoked:?}");
         assert_eq!(world.read(&credential, &bad.secret()).status, 403);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Api, Options, Run, World, eventually, text, wait_for};
 
-fn sample(page: &str, series: &str) -> Option<f64> {
+pub fn sample(page: &str, series: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
