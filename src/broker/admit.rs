@@ -152,7 +152,8 @@ impl Broker {
             };
             let verdict =
                 review.decide(&caller.name, reinstate, self.settings.allow_self_review)?;
-            let is_renewal = approved_last(&all).is_some_and(|last| last.manifest_hash == *hash);
+            let is_renewal = version.standing() == Standing::Approved
+                || approved_last(&all).is_some_and(|last| last.manifest_hash == *hash);
             Ok(Reviewed { version, reasons, verdict, is_renewal })
         }))
     }
@@ -176,7 +177,7 @@ async fn replace_earlier(
                 old.replaced = true;
                 tx.phase_out(caller, old).await?;
             }
-            // Renewing the new version does not cut a rollout short.
+            // Renewing either version does not cut a rollout short.
             None if is_other_version && is_renewal => {}
             _ => {
                 old.state = ApprovalState::Superseded;

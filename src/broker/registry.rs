@@ -161,7 +161,10 @@ fn summarise(
     rules: &Rules,
     live: impl Fn(&SkillId) -> Option<u64>,
 ) -> Option<SkillSummary> {
-    let leading = approved_last(versions).or(versions.first())?;
+    // During a rollout, an earlier version can still work when the latest no longer does.
+    let approved = approved(versions);
+    let working = approved.iter().find(|version| version.standing() == Standing::Approved);
+    let leading = working.or(approved.first()).copied().or(versions.first())?;
     let pending = versions.iter().filter(|version| version.standing() == Standing::Pending);
     let expires_at = leading.approval.as_ref().map(|approval| usable_until(approval, rules));
     Some(SkillSummary {

@@ -3,8 +3,8 @@
 use super::registry::find_version;
 use super::{Broker, Result};
 use crate::api::{Code, RejectionRequest, Submission, Version};
-use crate::ledger::Event;
-use crate::manifest::{ManifestHash, Signature, SkillId};
+use crate::ledger::{Event, Subject};
+use crate::manifest::{FileDigests, Manifest, ManifestHash, Rules, Signature, SkillId, Source};
 use crate::policy::{ApprovalState, Caller, Refusal, Rejection, Signed, Standing};
 use crate::store::StoredVersion;
 use crate::time::Timestamp;
@@ -19,12 +19,19 @@ impl Broker {
     ) -> Result<Version> {
         caller.require_skill(Some(&skill_id))?;
         let rules = self.rules();
-        let manifest = manifest.parse(&skill_id, Some(&rules));
-        let manifest = manifest.map_err(|errors| Code::InvalidManifest.because(errors))?;
-        let signature = signature.map(|text| Signature::verify(&text, &manifest, &files));
-        let signature = signature.transpose().map_err(|why| Code::InvalidSignature.because(why))?;
-        rules.signatures.admit(signature.as_ref().map(|it| &it.signer)).map_err(Refusal::from)?;
-
+        let (manifest, signature) = match vet(&skill_id, &manifest, &files, signature, &rules) {
+            Ok(vetted) => vetted,
+            Err(problem) => {
+                let (code, detail) = (problem.code.clone(), problem.detail.clone());
+                let mut tx = self.store.begin().await?;
+                tx.record(
+                    caller,
+                    Subject::skill(&skill_id),
+                    Event::SubmissionRefused { code, detail },
+                );
+                return tx.commit().await.and(Err(problem));
+            }
+        };
         let package_digest = files.digest();
         let new = StoredVersion {
             skill_id,
@@ -46,8 +53,12 @@ impl Broker {
                 (Box::new(new.manifest.clone()), new.package_digest.clone());
             tx.record(caller, new.subject(), Event::VersionSubmitted { manifest, package_digest });
         }
+        let earlier = known.as_ref().and_then(StoredVersion::signer);
+        let is_trusted = |signer| rules.signatures.publisher(signer).is_some();
         if let Some(Signature { signer, armour }) = signature
-            && known.as_ref().and_then(StoredVersion::signer) != Some(&signer)
+            && earlier != Some(&signer)
+            // Or any submitter could take a publisher's name off its version.
+            && (rules.signatures.publisher(&signer).is_some() || !earlier.is_some_and(is_trusted))
         {
             tx.sign_version(&new, &Signed { signer: signer.clone(), sent_by: caller.name.clone() })
                 .await?;
@@ -87,4 +98,19 @@ impl Broker {
         tx.commit().await?;
         self.version(skill_id, hash).await
     }
+}
+
+fn vet(
+    skill_id: &SkillId,
+    source: &Source,
+    files: &FileDigests,
+    signature: Option<String>,
+    rules: &Rules,
+) -> Result<(Manifest, Option<Signature>)> {
+    let manifest = source.parse(skill_id, Some(rules));
+    let manifest = manifest.map_err(|errors| Code::InvalidManifest.because(errors))?;
+    let signature = signature.map(|text| Signature::verify(&text, &manifest, files));
+    let signature = signature.transpose().map_err(|why| Code::InvalidSignature.because(why))?;
+    rules.signatures.admit(signature.as_ref().map(|it| &it.signer)).map_err(Refusal::from)?;
+    Ok((manifest, signature))
 }

@@ -151,6 +151,10 @@ pub enum Event {
         self_reviewed: bool,
         reinstated: bool,
     },
+    SubmissionRefused {
+        code: String,
+        detail: String,
+    },
     ApprovalRefused {
         code: String,
         detail: String,

@@ -26,6 +26,7 @@ fn the_operator_requires_and_withdraws_signers() {
     submit().exits(1).says("signature_required");
     let foreign = sign(&world, "signed", "other");
     submit().exits(1).says("signer_not_trusted").says(&foreign);
+    assert_eq!(world.ledger("kind=submission_refused")[1]["code"], "signer_not_trusted");
 
     // A signature counts only once a reviewer has seen it.
     let trusted = sign(&world, "signed", "acme");
@@ -98,4 +99,16 @@ fn the_broker_verifies_for_itself() {
         assert!(detail.contains(cause), "{detail}");
     }
     world.api.get("skills/verified").fails(404, "not_found");
+}
+
+#[test]
+fn a_strangers_signature_does_not_displace_a_publishers() {
+    let world = ruled("# The defaults");
+    let [acme, _] = ["acme", "other"].map(|key| ssh_key(&world.path(key), &["-ted25519"]));
+    world.change_rules(&format!("[signatures]\npublishers = {{acme = '{acme}'}}"));
+    world.write_skill("claimed", "shell: true", &[]);
+    let publisher = sign(&world, "claimed", "acme");
+    world.json(["submit", "skills/claimed"]);
+    sign(&world, "claimed", "other");
+    assert_eq!(world.json(["submit", "skills/claimed"])["signer"], publisher);
 }

@@ -81,3 +81,16 @@ fn an_expiring_approval_shows_and_is_renewed_without_an_outage() {
     world.read(&earlier, &skill.secret()).ok();
     assert_eq!(row()["expires_soon"], false);
 }
+
+#[test]
+fn going_back_has_no_outage_and_the_skill_shows_as_working() {
+    let world = World::shared();
+    let first = world.reader("back");
+    let second = next_version(&world, &first, "2", &["--keep-previous", "1h"]);
+    world.run(["approve", "back", &first.hash]).exits(0);
+    assert_eq!([&first, &second].map(|version| world.answer(version)), ["issued"; 2]);
+    world.run(["approve", "back", &second.hash]).exits(0);
+    world.run(["revoke", "back", "--hash", &second.hash, "--reason", "test"]).exits(0);
+    let shown = world.json(["show", "back"]);
+    assert_eq!([&shown["status"], &shown["manifest_hash"]], ["approved", &first.hash]);
+}

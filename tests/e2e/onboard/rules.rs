@@ -70,6 +70,7 @@ fn approvals_last_no_longer_than_the_operator_allows() {
     world.run(["approve", "brief", &skill.hash, "--for", "31d"]).exits(1).says("at most 30d ");
     let ten_days_earlier = "UPDATE approvals SET approved_at = approved_at - 864000000";
     world.sql(ten_days_earlier).exits(0);
+    world.broker.restart();
 
     world.change_rules("max_approval_lifetime = '7d'");
     assert_eq!(world.answer(&skill), "rules_violated");
