@@ -3,6 +3,8 @@
 use std::fmt;
 use std::num::NonZeroU16;
 
+use percent_encoding::percent_decode_str;
+
 use super::Denied;
 use crate::manifest::{HostName, HostRule, Manifest, Method, PathPattern};
 
@@ -14,6 +16,19 @@ const OVERRIDES: [&str; 5] = [
     "x-original-url",
     "x-rewrite-url",
 ];
+
+/// Servers take these parameters of a query in place of the method.
+const QUERY_OVERRIDES: [&str; 3] = ["-method", "-httpmethod", "$httpmethod"];
+
+/// CGI and its heirs read `-` and `_` alike, and PHP also `.`.
+fn is_among(name: &str, known: &[&str]) -> bool {
+    let fold = |byte: u8| if b"_.".contains(&byte) { b'-' } else { byte.to_ascii_lowercase() };
+    known.iter().any(|it| it.len() == name.len() && name.bytes().map(fold).eq(it.bytes()))
+}
+
+fn overriding(name: &str) -> Denied {
+    Denied::new(format!("`{name}` would get round the host's rules"))
+}
 
 /// Judges a name that the skill looks up, before its port is known.
 pub fn judge_name(manifest: &Manifest, name: &str) -> Result<HostName, Denied> {
@@ -115,12 +130,27 @@ impl Route {
         if !self.limits.iter().any(|rule| rule.allows(method, path)) {
             return Err(self.refuse(method, path));
         }
-        if let Some(name) = header_names.find(|name| OVERRIDES.contains(name)) {
-            return Err(Denied::new(format!("`{name}` would get round the host's rules")));
+        if let Some(name) = header_names.find(|name| is_among(name, &OVERRIDES)) {
+            return Err(overriding(name));
         }
         // A server that leaves such a body unread takes it for the next request.
         if has_body && matches!(method, "GET" | "HEAD") {
             return Err(Denied::new(format!("a {method} with a body could hide another request")));
+        }
+        Ok(())
+    }
+
+    pub fn judge_query(&self, query: &str) -> Result<(), Denied> {
+        if self.limits.is_empty() {
+            return Ok(());
+        }
+        for parameter in query.split(['&', ';']) {
+            let parameter = percent_decode_str(parameter).decode_utf8_lossy();
+            let name = parameter.split(['=', '[', '\0']).next().unwrap_or_default();
+            let name = name.trim_start_matches([' ', '+']);
+            if is_among(name, &QUERY_OVERRIDES) || is_among(name, &OVERRIDES) {
+                return Err(overriding(name));
+            }
         }
         Ok(())
     }

@@ -17,12 +17,21 @@ use crate::api::{RunCredentials, RunStarted};
 use crate::client::Client;
 use crate::ledger::RunId;
 use crate::manifest::{SecretBinding, Skill};
-use crate::policy::{RelayedCall, VaultAccess};
+use crate::policy::{Denied, RelayedCall, VaultAccess};
 use crate::time::Timestamp;
 
 /// How long before its end a credential is followed by the next, at most.
 const OVERLAP: Duration = Duration::from_secs(30);
 const LAST_PATIENCE: Duration = Duration::from_secs(3);
+
+/// `is_refreshed` says whether the run has `--for`.
+pub(super) fn ttl_is_over(whose: &str, is_refreshed: bool) -> Denied {
+    let over = format!("{whose} `ttl` is over");
+    if is_refreshed {
+        return Denied::new(over + ", and `--for` has ended or got no fresh credentials");
+    }
+    Denied::new(over).unless("--for DURATION")
+}
 
 pub struct Credentials {
     pub relay: Option<Arc<Relay>>,
@@ -58,6 +67,7 @@ impl Credentials {
         Skill { id, manifest, .. }: &Skill,
         started: &RunStarted,
         asked_at: Timestamp,
+        is_refreshed: bool,
         journal: &Arc<Journal>,
     ) -> Self {
         let term = Term::new(started.credentials.clone(), asked_at);
@@ -65,10 +75,17 @@ impl Credentials {
         let relay = started.credentials.skill.clone().map(|credential| {
             let (grants, rules) = (manifest.credentials.vault.clone(), started.rules.clone());
             let access = VaultAccess { skill_id: id.clone(), grants, rules };
-            Arc::new(Relay::new(access, credential, term.ends(), vault.clone(), journal.clone()))
+            Arc::new(Relay::new(
+                access,
+                credential,
+                term.ends(),
+                is_refreshed,
+                vault.clone(),
+                journal.clone(),
+            ))
         });
         let uses = manifest.limits(&started.rules).uses;
-        let stand_ins = Arc::new(StandIns::new(uses, term.ends(), journal.clone()));
+        let stand_ins = Arc::new(StandIns::new(uses, term.ends(), is_refreshed, journal.clone()));
         let (bindings, journal) = (manifest.credentials.secrets.clone(), journal.clone());
         Self { relay, stand_ins, bindings, vault, journal, term: Mutex::new(term) }
     }
@@ -101,6 +118,7 @@ impl Credentials {
             self.journal.never_record(&fetched.value);
             secrets::deliver(spec, binding, &fetched.value);
         }
+        self.stand_ins.end_at(lock(&self.term).ends());
         Ok(())
     }
 
@@ -150,7 +168,8 @@ impl Credentials {
             relay.renew(credential, ends);
         }
         *lock(&self.term) = term;
-        self.stand_ins.renew(self.fetch(|binding| !binding.hosts.is_empty()).await?, ends);
+        let fetched = self.fetch(|binding| !binding.hosts.is_empty()).await?;
+        self.stand_ins.renew(fetched, lock(&self.term).ends());
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
+use super::credentials::ttl_is_over;
 use super::journal::Journal;
 use super::lock;
 use super::vault::{Payload, Reply, Vault};
@@ -33,6 +34,7 @@ pub struct Relay {
     /// The skill's `VAULT_TOKEN`, which goes on standing for the credentials that follow it.
     first_token: Secret,
     current: Mutex<Current>,
+    is_refreshed: bool,
     room: Semaphore,
 }
 
@@ -49,11 +51,11 @@ impl Current {
         Self { credential: Arc::new(credential), ends, given_up: false }
     }
 
-    fn cause_of_death(&self) -> Denied {
+    fn cause_of_death(&self, is_refreshed: bool) -> Denied {
         if self.given_up {
             Denied::new("invalid token: the skill has revoked it")
         } else if Timestamp::now() >= self.ends {
-            Denied::new("invalid token: its `ttl` is over").unless("--for DURATION")
+            ttl_is_over("invalid token: its", is_refreshed)
         } else {
             let uses = self.credential.num_uses;
             Denied::new(format!("invalid token: its {uses} `uses` are spent, or it was revoked"))
@@ -66,13 +68,22 @@ impl Relay {
         access: VaultAccess,
         credential: IssuedCredential,
         ends: Timestamp,
+        is_refreshed: bool,
         vault: Arc<Vault>,
         journal: Arc<Journal>,
     ) -> Self {
         let first_token = credential.client_token.clone();
         journal.never_record(&first_token);
         let current = Mutex::new(Current::new(credential, ends));
-        Self { access, vault, journal, first_token, current, room: Semaphore::new(MAX_CONNECTIONS) }
+        Self {
+            access,
+            vault,
+            journal,
+            first_token,
+            current,
+            is_refreshed,
+            room: Semaphore::new(MAX_CONNECTIONS),
+        }
     }
 
     pub fn token(&self) -> Secret {
@@ -121,7 +132,7 @@ impl Relay {
         let content_type = head.headers.get(CONTENT_TYPE).cloned();
         let payload = Payload { content_type, body: reqwest::Body::wrap(body) };
         match self.vault.call(&current.credential, &call, Some(payload)).await {
-            Ok(reply) if is_dead_token(&reply) => block(current.cause_of_death()),
+            Ok(reply) if is_dead_token(&reply) => block(current.cause_of_death(self.is_refreshed)),
             Ok(reply) => respond(reply.status, reply.content_type, reply.body),
             Err(cause) => failure(StatusCode::BAD_GATEWAY, &cause),
         }

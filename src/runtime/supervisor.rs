@@ -94,7 +94,8 @@ pub async fn supervise(
     let (journal, lines) = Journal::new(redactor);
     let printer = tokio::spawn(print_lines(lines, print));
     let journal = Arc::new(journal);
-    let credentials = Credentials::new(&job.skill, &started, asked_at, &journal);
+    let is_refreshed = options.for_seconds.is_some();
+    let credentials = Credentials::new(&job.skill, &started, asked_at, is_refreshed, &journal);
     let stand_ins = credentials.stand_ins.clone();
     let egress = Egress::new(manifest.clone(), upstream, stand_ins, journal.clone(), tasks.clone());
     let fresh_until =

@@ -8,23 +8,24 @@ use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{http1, http2};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 
 use super::reply::{self, Body, Error};
-use super::{Egress, Failure, request, websocket};
+use super::upload::Upload;
+use super::{Egress, Failure, range, request, websocket};
 use crate::ledger::BlockKind;
 use crate::policy::{Denied, Route};
 use crate::runtime::lock;
 use crate::runtime::secrets::Scrubber;
 
 pub(super) enum Sender {
-    Http1(tokio::sync::Mutex<http1::SendRequest<Incoming>>),
-    Http2(http2::SendRequest<Incoming>),
+    Http1(tokio::sync::Mutex<http1::SendRequest<Upload>>),
+    Http2(http2::SendRequest<Upload>),
 }
 
 impl Sender {
-    async fn send(&self, request: Request<Incoming>) -> hyper::Result<Response<Incoming>> {
+    async fn send(&self, request: Request<Upload>) -> hyper::Result<Response<Incoming>> {
         match self {
             Self::Http1(sender) => {
                 let mut sender = sender.lock().await;
@@ -38,7 +39,7 @@ impl Sender {
 
 pub(super) struct Exchange {
     egress: Arc<Egress>,
-    route: Route,
+    route: Arc<Route>,
     is_tls: bool,
     sender: Sender,
     may_upgrade: AtomicBool,
@@ -54,6 +55,7 @@ struct Upgrade {
 impl Exchange {
     pub fn new(egress: &Arc<Egress>, route: Route, is_tls: bool, sender: Sender) -> Arc<Self> {
         let (may_upgrade, upgrade) = Default::default();
+        let route = Arc::new(route);
         Arc::new(Self { egress: egress.clone(), route, is_tls, sender, may_upgrade, upgrade })
     }
 
@@ -68,7 +70,7 @@ impl Exchange {
         let refuse = |kind, status, denied: Denied| {
             let target = format_args!("{method} {}{}", self.route, asked.path());
             self.egress.journal.block(kind, target, &denied);
-            Ok(refusal(status, &denied))
+            Ok(refusal(&method, status, &denied))
         };
 
         let wants_websocket = match request::admit(&self.route, &mut head, !body.is_end_stream()) {
@@ -79,9 +81,19 @@ impl Exchange {
             Ok(scrubber) => scrubber,
             Err(denied) => return refuse(BlockKind::Secret, StatusCode::FORBIDDEN, denied),
         };
-        if scrubber.is_some() {
+        let widened = scrubber.as_ref().and_then(|scrubber| {
             request::ask_for_readable_reply(&mut head.headers);
-        }
+            range::widen(&mut head.headers, scrubber.longest() as u64).unwrap_or_else(|_| {
+                self.egress.journal.warn(format_args!(
+                    "{}: a `Range` was dropped; a secret's host is asked for one span of bytes only",
+                    self.route
+                ));
+                None
+            })
+        });
+        let is_watched = scrubber.is_some() && !body.is_end_stream();
+        let watch = is_watched.then(|| (self.egress.stand_ins.clone(), self.route.clone()));
+        let body = Upload::new(body, watch);
         let client = head.extensions.remove::<OnUpgrade>().filter(|_| wants_websocket);
         self.may_upgrade.store(client.is_some(), Ordering::Relaxed);
 
@@ -92,7 +104,7 @@ impl Exchange {
             *lock(&self.upgrade) = Some(Upgrade { client, server, scrubber: scrubber.clone() });
         }
         match scrubber {
-            Some(scrubber) => reply::scrubbed(response, scrubber)
+            Some(scrubber) => reply::scrubbed(response, scrubber, widened)
                 .or_else(|denied| refuse(BlockKind::Secret, StatusCode::BAD_GATEWAY, denied)),
             None => Ok(response.map(reply::untouched)),
         }
@@ -111,8 +123,12 @@ impl Exchange {
     }
 }
 
-fn refusal(status: StatusCode, denied: &Denied) -> Response<Body> {
-    let text = Full::from(format!("skillkey blocked this request: {denied}\n"));
+fn refusal(method: &Method, status: StatusCode, denied: &Denied) -> Response<Body> {
+    let text = match *method {
+        // Over HTTP/2, a body here is a protocol error.
+        Method::HEAD => Full::<bytes::Bytes>::default(),
+        _ => Full::from(format!("skillkey blocked this request: {denied}\n")),
+    };
     let mut response = Response::new(text.map_err(Error::from).boxed_unsync());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));

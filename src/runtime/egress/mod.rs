@@ -11,11 +11,13 @@ mod exchange;
 mod java;
 mod opened;
 mod proxy;
+mod range;
 mod reply;
 mod request;
 mod resolver;
 mod trust;
 mod tunnel;
+mod upload;
 mod verifier;
 mod websocket;
 

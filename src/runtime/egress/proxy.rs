@@ -44,21 +44,26 @@ impl Proxies {
 impl Setting {
     /// A setting that we cannot follow is an error, or traffic would go round the proxy.
     fn read(name: &str) -> Result<Option<Self>, Invalid> {
-        let Some(url) = variable(name).or_else(|| variable("ALL_PROXY")) else { return Ok(None) };
+        let Some((source, url)) = variable(name).or_else(|| variable("ALL_PROXY")) else {
+            return Ok(None);
+        };
         let builder = || Matcher::builder().all(url.as_str());
         let proxy = (builder().build_lossy().intercept(&Uri::from_static("https://any.test")))
             .filter(|proxy| proxy.uri().scheme_str() == Some("http"))
             .ok_or_else(|| {
-                Invalid(format!("set {name} to a proxy such as http://[user:password@]host:port"))
+                Invalid(format!("set {source} to a proxy such as http://[user:password@]host:port"))
             })?;
-        let matcher = builder().no(variable("NO_PROXY").unwrap_or_default()).build_lossy();
+        let matcher = builder().no(variable("NO_PROXY").unwrap_or_default().1).build_lossy();
         Ok(Some(Self { shown: format!("{name}={}", proxy.uri()), matcher }))
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    let mut values = [&name.to_ascii_lowercase(), name].map(std::env::var).into_iter().flatten();
-    values.find(|value| !value.trim().is_empty()).map(|value| value.trim().to_owned())
+/// The spelling of the name that is set, and its value.
+fn variable(name: &str) -> Option<(String, String)> {
+    [name.to_ascii_lowercase(), name.to_owned()].into_iter().find_map(|name| {
+        let value = std::env::var(&name).ok()?.trim().to_owned();
+        (!value.is_empty()).then_some((name, value))
+    })
 }
 
 pub(super) struct Proxy(Intercept);

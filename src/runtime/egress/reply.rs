@@ -1,6 +1,7 @@
 //! Takes secrets out of a reply as it streams past.
 
 use std::io::Write;
+use std::ops::Range;
 
 use bytes::Bytes;
 use flate2::write::MultiGzDecoder;
@@ -12,6 +13,7 @@ use hyper::body::{Body as _, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue};
 
+use super::range::{self, Widened};
 use crate::policy::Denied;
 use crate::runtime::secrets::Scrubber;
 
@@ -27,11 +29,13 @@ pub(super) fn untouched(body: Incoming) -> Body {
 
 pub(super) fn scrubbed(
     response: Response<Incoming>,
-    scrubber: Scrubber,
+    mut scrubber: Scrubber,
+    widened: Option<Widened>,
 ) -> Result<Response<Body>, Denied> {
     let (mut head, body) = response.into_parts();
     head.extensions.remove::<ReasonPhrase>();
-    scrub_headers(&mut head.headers, &scrubber);
+    let kept = range::narrow(&mut head, widened)?;
+    scrub_headers(&mut head.headers, &mut scrubber);
     if body.is_end_stream() {
         return Ok(Response::from_parts(head, untouched(body)));
     }
@@ -40,7 +44,14 @@ pub(super) fn scrubbed(
         head.headers.remove(CONTENT_LENGTH);
         MultiGzDecoder::new(Vec::new())
     });
-    let flow = Flow { body, scrubber, gzip, unread: Bytes::new(), trailers: None, ended: false };
+    if gzip.is_some() && kept.is_some() {
+        return Err(Denied::new(
+            "the reply is a part of something compressed, which could hide a secret",
+        ));
+    }
+    let kept = kept.unwrap_or(0..u64::MAX);
+    let flow =
+        Flow { body, scrubber, gzip, kept, unread: Bytes::new(), trailers: None, ended: false };
     let frames = try_unfold(flow, |mut flow| async {
         Ok::<_, Error>(flow.next().await?.map(|frame| (frame, flow)))
     });
@@ -63,13 +74,17 @@ fn is_gzip(headers: &HeaderMap) -> Result<bool, Denied> {
     }
 }
 
-fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
+fn scrub_headers(headers: &mut HeaderMap, scrubber: &mut Scrubber) {
     let telling = headers.keys().filter(|name| scrubber.is_in_name(name.as_str()));
     for name in telling.cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
-    for value in headers.values_mut() {
-        if let Some(clean) = scrubber.clean(value.as_bytes()) {
+    for (name, value) in headers.iter_mut() {
+        let clean = match name.as_str() {
+            "link" | "location" | "content-location" => scrubber.clean_link(value.as_bytes()),
+            _ => scrubber.clean(value.as_bytes()),
+        };
+        if let Some(clean) = clean {
             *value = HeaderValue::from_bytes(&clean).unwrap_or(HeaderValue::from_static(""));
         }
     }
@@ -79,6 +94,8 @@ struct Flow {
     body: Incoming,
     scrubber: Scrubber,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
+    /// What the client is to get, counted from the next byte that the scrubber gives.
+    kept: Range<u64>,
     unread: Bytes,
     trailers: Option<HeaderMap>,
     ended: bool,
@@ -100,11 +117,18 @@ impl Flow {
                 None => std::mem::take(&mut self.unread),
             };
             let clean = self.scrubber.pass(&plain, self.ended);
+            let clean = self.trim(clean.into());
             if !clean.is_empty() {
-                return Ok(Some(Frame::data(clean.into())));
+                return Ok(Some(Frame::data(clean)));
             }
         }
         Ok(self.trailers.take().map(Frame::trailers))
+    }
+
+    fn trim(&mut self, piece: Bytes) -> Bytes {
+        let (Range { start, end }, length) = (self.kept.clone(), piece.len() as u64);
+        self.kept = start.saturating_sub(length)..end.saturating_sub(length);
+        piece.slice(start.min(length) as usize..end.min(length) as usize)
     }
 
     async fn read(&mut self) -> Result<(), Error> {
@@ -116,7 +140,7 @@ impl Flow {
             }
             last => {
                 self.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
-                self.trailers.iter_mut().for_each(|it| scrub_headers(it, &self.scrubber));
+                self.trailers.iter_mut().for_each(|it| scrub_headers(it, &mut self.scrubber));
                 self.ended = true;
             }
         }

@@ -13,6 +13,7 @@ use crate::policy::{Denied, Route};
 pub(super) fn admit(route: &Route, head: &mut Parts, has_body: bool) -> Result<bool, Denied> {
     let names = head.headers.keys().map(|name| name.as_str());
     route.judge_request(head.method.as_str(), head.uri.path(), names, has_body)?;
+    route.judge_query(head.uri.query().unwrap_or_default())?;
     address(route, head)?;
 
     let headers = &mut head.headers;

@@ -1,5 +1,6 @@
 //! A manifest's `secrets`: read from Vault, and delivered as themselves or as stand-ins.
 
+mod forms;
 mod scrub;
 mod stand_ins;
 

@@ -2,103 +2,14 @@
 //!
 //! The length never changes, so every length that the server has stated stays true.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
-use memchr::memmem::Finder;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-use crate::secret::Secret;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// A shorter piece of Base64 turns up in innocent data.
-const SHORTEST_BASE64: usize = 6;
-
-pub(super) fn for_query(value: &str) -> String {
-    utf8_percent_encode(value, RESERVED).to_string()
-}
-
-/// The ways in which a server is likely to write one value.
-pub(super) struct Forms {
-    /// Each with what takes its place.
-    forms: Vec<(Finder<'static>, Vec<u8>)>,
-    lower_case: Secret,
-    longest: usize,
-    /// The bytes that a form could be made of.
-    alphabet: [bool; 256],
-}
-
-impl Forms {
-    pub fn of(value: &Secret, stand_in: &str) -> Self {
-        let value = value.expose();
-        let spellings: BTreeSet<_> = escaped(value).into_iter().chain(in_base64(value)).collect();
-        let mut alphabet = std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
-        for byte in spellings.iter().flat_map(|it| it.bytes()).chain(*b"+/-_") {
-            alphabet.get_mut(usize::from(byte)).into_iter().for_each(|member| *member = true);
-        }
-        let forms = spellings.iter().map(|form| {
-            // With the stand-in in its place, a link to the next page still works.
-            let fits = form == value && form.len() == stand_in.len();
-            let cover = if fits { stand_in.into() } else { vec![b'*'; form.len()] };
-            (Finder::new(form).into_owned(), cover)
-        });
-        Self {
-            forms: forms.collect(),
-            lower_case: value.to_ascii_lowercase().into(),
-            longest: spellings.iter().map(String::len).max().unwrap_or_default(),
-            alphabet,
-        }
-    }
-}
-
-/// As it is, and as URL, JSON and HTML libraries escape it.
-fn escaped(value: &str) -> Vec<String> {
-    let url = for_query(value);
-    let lower =
-        |piece: &str| piece.get(..2).unwrap_or(piece).to_lowercase() + piece.get(2..).unwrap_or("");
-    let mut pieces = url.split('%');
-    let first = pieces.next().unwrap_or_default().to_owned();
-    let url_in_lower_case = pieces.fold(first, |text, piece| format!("{text}%{}", lower(piece)));
-
-    let json = serde_json::Value::from(value).to_string();
-    let json = json.get(1..json.len() - 1).unwrap_or_default();
-    let unicode = |is_escaped: fn(char) -> bool| -> String {
-        let units =
-            |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")).collect();
-        json.chars().map(|c| if is_escaped(c) { units(c) } else { c.to_string() }).collect()
-    };
-    let html = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    vec![
-        value.to_owned(),
-        url.replace("%2F", "/"),
-        url.replace("%20", "+"),
-        for_query(&url),
-        url_in_lower_case,
-        json.to_owned(),
-        json.replace('/', r"\/"),
-        unicode(|c| !c.is_ascii()),
-        unicode(|c| "<>&".contains(c)),
-        unicode(|c| "<>&='".contains(c)),
-        html.replace('"', "&quot;").replace('\'', "&#x27;"),
-        html.replace('"', "&#34;").replace('\'', "&#39;"),
-        html,
-        url,
-    ]
-}
-
-/// The characters that depend on the value alone, for each place it can have in a group of three.
-fn in_base64(value: &str) -> impl Iterator<Item = String> {
-    let cores = (0..3).filter_map(move |lead: usize| {
-        let encoded = STANDARD_NO_PAD.encode(" ".repeat(lead) + value);
-        let core = encoded.get((lead * 8).div_ceil(6)..(lead + value.len()) * 8 / 6)?;
-        (core.len() >= SHORTEST_BASE64).then(|| core.to_owned())
-    });
-    cores.flat_map(|core| {
-        [core.replace('+', "-").replace('/', "_"), core.replace('/', r"\/"), for_query(&core), core]
-    })
-}
+use super::forms::Forms;
+use crate::ledger::BlockKind;
+use crate::policy::{Denied, Route};
+use crate::runtime::journal::Journal;
 
 /// Scrubs one stream.
 #[derive(Clone)]
@@ -106,19 +17,51 @@ pub struct Scrubber {
     secrets: Vec<Arc<Forms>>,
     /// As it came, and as it is to go. Secrets can overlap, so the search is in the first.
     held: (Vec<u8>, Vec<u8>),
+    /// Hears of the first secret that is found, and is then dropped.
+    witness: Option<Witness>,
 }
 
+/// The journal, and the host whose reply this is.
+pub(super) type Witness = (Arc<Journal>, Arc<Route>);
+
 impl Scrubber {
-    pub(super) fn new(secrets: Vec<Arc<Forms>>) -> Self {
-        Self { secrets, held: Default::default() }
+    pub(super) fn new(secrets: Vec<Arc<Forms>>, witness: Option<Witness>) -> Self {
+        Self { secrets, held: Default::default(), witness }
+    }
+
+    /// The most bytes that a secret can take up.
+    pub fn longest(&self) -> usize {
+        self.secrets.iter().map(|secret| secret.longest).max().unwrap_or_default()
     }
 
     /// For a text that is whole. Returns nothing if it holds no secret.
-    pub fn clean(&self, text: &[u8]) -> Option<Vec<u8>> {
-        self.find(text).next()?;
+    pub fn clean(&mut self, text: &[u8]) -> Option<Vec<u8>> {
+        self.secrets.iter().find_map(|secret| secret.find(text).next())?;
         let mut clean = text.to_vec();
         self.cover(text, &mut clean);
         Some(clean)
+    }
+
+    /// As `clean`, but with the stand-in whatever its length, so that the link can be followed.
+    pub fn clean_link(&mut self, text: &[u8]) -> Option<Vec<u8>> {
+        let clean = self.clean(text)?;
+        let mut places = BTreeSet::new();
+        for secret in &self.secrets {
+            for form in &secret.in_links {
+                let place =
+                    |start: usize| (start, Reverse(start + form.needle().len()), &secret.stand_in);
+                places.extend(form.find_iter(text).map(place));
+            }
+        }
+        let (mut link, mut copied) = (Vec::new(), 0);
+        for (start, Reverse(end), stand_in) in places {
+            if let Some(between) = clean.get(copied..start) {
+                link.extend([between, stand_in.as_bytes()].concat());
+                copied = end;
+            }
+        }
+        link.extend(clean.get(copied..).unwrap_or_default());
+        Some(link)
     }
 
     /// Header names reach us in lower case. A short value is in too many honest ones.
@@ -148,22 +91,24 @@ impl Scrubber {
         self.secrets.iter().map(word).max().unwrap_or_default()
     }
 
-    fn cover(&self, raw: &[u8], clean: &mut [u8]) {
-        for (start, cover) in self.find(raw) {
-            if let Some(place) = clean.get_mut(start..start + cover.len()) {
-                place.copy_from_slice(cover);
+    fn cover(&mut self, raw: &[u8], clean: &mut [u8]) {
+        for secret in &self.secrets {
+            for (start, cover) in secret.find(raw) {
+                if let Some(place) = clean.get_mut(start..start + cover.len()) {
+                    place.copy_from_slice(cover);
+                }
+                if let Some((journal, route)) = self.witness.take() {
+                    let why = Denied::new(secret.why_overwritten());
+                    journal.block(BlockKind::Secret, format_args!("echo from {route}"), &why);
+                }
             }
         }
-    }
-
-    fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
-        let forms = self.secrets.iter().flat_map(|secret| &secret.forms);
-        forms.flat_map(move |(form, cover)| form.find_iter(text).map(|start| (start, &cover[..])))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
     use base64::engine::general_purpose::{STANDARD, URL_SAFE};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -171,13 +116,15 @@ mod tests {
     use super::*;
 
     fn scrubber(values: &[&str]) -> Scrubber {
-        let forms = |value: &&str| Arc::new(Forms::of(&value.to_string().into(), "stand-in"));
-        Scrubber::new(values.iter().map(forms).collect())
+        let forms = |value: &&str| {
+            Arc::new(Forms::of(&value.to_string().into(), "stand-in", String::new()))
+        };
+        Scrubber::new(values.iter().map(forms).collect(), None)
     }
 
     #[test]
     fn escaped_forms_are_found() {
-        let scrubber = scrubber(&["a/b c+d&\"é"]);
+        let mut scrubber = scrubber(&["a/b c+d&\"é"]);
         for form in [
             "a%2Fb%20c%2Bd%26%22%C3%A9",
             "a%2fb%20c%2bd%26%22%c3%a9",

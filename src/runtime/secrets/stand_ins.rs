@@ -6,14 +6,16 @@ use std::sync::{Arc, Mutex};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::Uri;
-use hyper::header::{HeaderValue, RANGE};
+use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
 use memchr::memmem;
 
 use super::Fetched;
-use super::scrub::{Forms, Scrubber, for_query};
+use super::forms::{Forms, for_query};
+use super::scrub::Scrubber;
 use crate::manifest::SecretBinding;
 use crate::policy::{Denied, Route};
+use crate::runtime::credentials::ttl_is_over;
 use crate::runtime::journal::Journal;
 use crate::runtime::lock;
 use crate::secret::{Secret, random_hex};
@@ -25,6 +27,7 @@ const FEWEST_RANDOM_CHARS: usize = 16;
 pub struct StandIns {
     journal: Arc<Journal>,
     uses: u32,
+    is_refreshed: bool,
     state: Mutex<State>,
 }
 
@@ -43,10 +46,11 @@ struct Swap {
 }
 
 impl StandIns {
-    pub fn new(uses: u32, ends: Timestamp, journal: Arc<Journal>) -> Self {
+    pub fn new(uses: u32, ends: Timestamp, is_refreshed: bool, journal: Arc<Journal>) -> Self {
         Self {
             journal,
             uses,
+            is_refreshed,
             state: Mutex::new(State { swaps: Vec::new(), uses_left: uses, ends }),
         }
     }
@@ -54,17 +58,24 @@ impl StandIns {
     /// Returns the stand-in. It is as long as the value if there is room, so that it can take the
     /// value's place in a reply.
     pub fn add(&self, Fetched { binding, value, .. }: Fetched) -> Secret {
-        let mut stand_in =
-            binding.prefix.as_ref().map_or(DEFAULT_PREFIX, |it| it.as_str()).to_owned();
+        // Our own prefix gives way where that makes the stand-in fit.
+        let room = value.expose().len().checked_sub(FEWEST_RANDOM_CHARS);
+        let default = room.and_then(|room| DEFAULT_PREFIX.get(..room)).unwrap_or(DEFAULT_PREFIX);
+        let mut stand_in = binding.prefix.as_ref().map_or(default, |it| it.as_str()).to_owned();
         let length = value.expose().len().max(stand_in.len() + FEWEST_RANDOM_CHARS);
         while stand_in.len() < length {
             stand_in += &random_hex::<32>();
         }
         stand_in.truncate(length);
-        let forms = vec![Arc::new(Forms::of(&value, &stand_in))];
+        let forms = vec![Arc::new(Forms::of(&value, &stand_in, name(binding)))];
         let swap = Swap { binding: binding.clone(), stand_in: stand_in.clone(), value, forms };
         lock(&self.state).swaps.push(swap);
         stand_in.into()
+    }
+
+    /// For a dynamic secret's lease, which can end before the token that fetched it.
+    pub fn end_at(&self, ends: Timestamp) {
+        lock(&self.state).ends = ends;
     }
 
     /// Starts the term of a new credential. The stand-ins stay the same.
@@ -74,7 +85,7 @@ impl StandIns {
         for Fetched { binding, value, .. } in fetched {
             let swap = state.swaps.iter_mut().find(|swap| swap.binding == *binding);
             if let Some(swap) = swap.filter(|swap| swap.value.expose() != value.expose()) {
-                swap.forms.insert(0, Arc::new(Forms::of(&value, &swap.stand_in)));
+                swap.forms.insert(0, Arc::new(Forms::of(&value, &swap.stand_in, name(binding))));
                 swap.forms.truncate(2);
                 swap.value = value;
             }
@@ -85,7 +96,7 @@ impl StandIns {
     /// scrubber that the reply needs if the route has secrets, whether or not this request has.
     pub fn swap(
         &self,
-        route: &Route,
+        route: &Arc<Route>,
         is_tls: bool,
         head: &mut Parts,
     ) -> Result<Option<Scrubber>, Denied> {
@@ -99,6 +110,7 @@ impl StandIns {
         let swaps: Vec<_> = swaps.iter().filter(is_for_route).collect();
         let mut used = BTreeSet::new();
         for swap in &swaps {
+            swap.warn_if_in("path", head.uri.path().as_bytes(), route, &self.journal);
             if swap.apply(head)? {
                 used.insert((&swap.binding.path, &swap.binding.field));
             }
@@ -108,22 +120,42 @@ impl StandIns {
                 return Err(Denied::new("a secret is sent only over TLS"));
             }
             if Timestamp::now() >= *ends {
-                return Err(Denied::new("the secret's `ttl` is over").unless("--for DURATION"));
+                return Err(ttl_is_over("the secret's", self.is_refreshed));
             }
             *uses_left = uses_left.checked_sub(1).ok_or_else(|| {
                 Denied::new(format!("the secrets' {} `uses` are spent", self.uses))
                     .unless("credentials.uses: MORE")
             })?;
-            // An echo could be fetched in pieces too small to recognise.
-            head.headers.remove(RANGE);
             used.into_iter().for_each(|(path, field)| self.journal.secret_used(path, field, route));
         }
         let forms: Vec<_> = swaps.iter().flat_map(|swap| &swap.forms).cloned().collect();
-        Ok((!forms.is_empty()).then(|| Scrubber::new(forms)))
+        let witness = || Some((self.journal.clone(), route.clone()));
+        Ok((!forms.is_empty()).then(|| Scrubber::new(forms, witness())))
+    }
+
+    /// For a `place` in a request where nothing is swapped.
+    pub fn warn_if_in(&self, place: &str, text: &[u8], route: &Route) {
+        for swap in &lock(&self.state).swaps {
+            swap.warn_if_in(place, text, route, &self.journal);
+        }
     }
 }
 
+fn name(binding: &SecretBinding) -> String {
+    format!("`{}` of {}", binding.field, binding.path)
+}
+
 impl Swap {
+    fn warn_if_in(&self, place: &str, text: &[u8], route: &Route, journal: &Journal) {
+        if memmem::find(text, self.stand_in.as_bytes()).is_some() {
+            journal.warn(format_args!(
+                "{route}: the stand-in for {} is not swapped in a request's {place}; send it in a \
+                 header or the query, or drop its `hosts` to give the skill the value",
+                name(&self.binding)
+            ));
+        }
+    }
+
     /// Returns whether the request held the stand-in.
     fn apply(&self, head: &mut Parts) -> Result<bool, Denied> {
         let unfit = || Denied::new(format!("`{}` cannot go in a request", self.binding.field));

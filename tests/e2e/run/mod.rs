@@ -1,6 +1,7 @@
 //! `skillkey run`, with real clients against servers on loopback.
 
 mod clients;
+mod echoes;
 mod network;
 mod relay;
 mod requests;

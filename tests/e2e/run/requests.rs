@@ -67,18 +67,39 @@ send(get + '\n')
 send('GET https://other.test/public/a HTTP/1.1\n' + host + '\n')
 send('CONNECT api.test:443 HTTP/1.1\n' + host + '\n')
 send(get + host + 'X-HTTP-Method-Override: DELETE\n\n')
+send(get + host + 'X_HTTP_METHOD_OVERRIDE: DELETE\n\n')
+send(get + host + 'X_Original.URL: /x\n\n')
+for query in '_method=DELETE', 'a=1;%5FMethod=PUT', 'a&.method=PUT':
+    send(f'GET /public/a?{query} HTTP/1.1\n' + host + '\n')
 send(get + host + 'X-Original-URL: /x\n\n')
 send(get + host + 'Content-Length: 19\n\n' + hidden)
 send('POST /inbox HTTP/1.1\n' + host + 'Transfer-Encoding: gzip, chunked\n\n0\n\n')
 send('SSH-2.0-client\n\n')
 send('GET https://API.test/public/a HTTP/1.1\n' + host + 'Upgrade: h2c\nConnection: upgrade\n\n')";
     let ran = limited(&server).python(code);
-    ran.prints(&("403 ".repeat(9) + "400 200"));
+    ran.prints(&("403 ".repeat(14) + "400 200"));
     let [seen] = &server.seen()[..] else { panic!("{:?}", server.seen()) };
     assert_eq!(
         [&seen.target, seen.header("host"), seen.header("upgrade")],
         ["/public/a", "api.test", ""]
     );
+}
+
+#[test]
+fn a_refused_head_gets_its_status() {
+    let script = "for version in 1.1 2; do
+        curl -sSI --http$version -o /dev/null -w '%{http_code} ' https://api.test/x || exit; done";
+    limited(&Server::start()).sh(script).prints("403 403");
+}
+
+#[test]
+fn a_proxy_that_cannot_be_used_is_named_by_its_variable() {
+    let server = Server::start();
+    let mut trial = limited(&server);
+    for name in ["ALL_PROXY", "https_proxy"] {
+        trial.env = vec![(name, "socks5://127.0.0.1:1".into())];
+        trial.sh("true").exits(125).tells(&format!("set {name} to"));
+    }
 }
 
 #[test]

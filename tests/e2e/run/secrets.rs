@@ -66,18 +66,7 @@ credentials:
     - {path: $ID/creds/ro, field: username, env: PGUSER}
     - {path: $ID/creds/ro, field: password, env: PGPASSWORD}",
     );
-    let database = Postgres::create();
-    trial.put("sys/mounts/$ID", json!({"type": "database"}));
-    let url = database.url.as_str();
-    let plugin = "postgresql-database-plugin";
-    trial.put(
-        "$ID/config/pg",
-        json!({"plugin_name": plugin, "connection_url": url, "allowed_roles": "*"}),
-    );
-    for role in ["$ID/roles/ro", "$ID/roles/ro-own"] {
-        let create = r#"CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}'"#;
-        trial.put(role, json!({"db_name": "pg", "creation_statements": create}));
-    }
+    let database = mount_database(&trial, "1h");
     let address = database.url.socket_addrs(|| Some(5432)).unwrap()[0];
     trial.options = vec![format!("--resolve=db.test:5432:{address}")];
 
@@ -94,4 +83,34 @@ credentials:
     assert_eq!(paths, ["$ID/creds/ro-own", "$ID/creds/ro"].map(|path| trial.fill(path)));
     let sql = format!("SELECT count(*) FROM pg_roles WHERE rolname = '{user}'");
     eventually("the role is dropped", || Postgres::psql(&database.url, &sql).stdout == "0\n");
+}
+
+#[test]
+fn swaps_stop_with_a_lease_that_is_shorter_than_the_ttl() {
+    let server = super::server::Server::start();
+    let manifest = super::trial::STAND_IN.replace("$OWN/api", "$ID/creds/ro");
+    let trial = Trial::new(&manifest.replace("field: key", "field: password")).against(&server);
+    let _database = mount_database(&trial, "3s");
+    let script = "for try in $(seq 9); do curl -sfH X-Key:$API_KEY https://api.test || exit; sleep 0.5; done";
+    trial.sh(script).exits(22).tells("the secret's `ttl` is over");
+}
+
+/// A database engine at `$ID`, with the roles `ro` and `ro-own`.
+fn mount_database(trial: &Trial, lease: &str) -> Postgres {
+    let database = Postgres::create();
+    trial.put("sys/mounts/$ID", json!({"type": "database"}));
+    let url = database.url.as_str();
+    let plugin = "postgresql-database-plugin";
+    trial.put(
+        "$ID/config/pg",
+        json!({"plugin_name": plugin, "connection_url": url, "allowed_roles": "*"}),
+    );
+    for role in ["$ID/roles/ro", "$ID/roles/ro-own"] {
+        let create = r#"CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}'"#;
+        trial.put(
+            role,
+            json!({"db_name": "pg", "creation_statements": create, "default_ttl": lease}),
+        );
+    }
+    database
 }

@@ -4,6 +4,8 @@
 //! | --- | --- |
 //! | `/echo` | The query and `Authorization`, in the body and in headers |
 //! | `/echo/split`, `/echo/gzip`, `/echo/br` | The same, a byte at a time, or compressed unasked |
+//! | `/echo/utf16le`, `/echo/utf16be` | The same in UTF-16 |
+//! | `/log` | The last `Authorization` between two thousand dots, or a `Range` of that |
 //! | `/redirect?URL` | 302 |
 //! | `/close` | `ok`, and the connection ends |
 //! | `/digest` | The SHA-256 of the request's body |
@@ -69,6 +71,15 @@ pub(super) async fn answer(
             reply.header("content-encoding", "gzip").body(gzip.finish().unwrap().into())
         }
         "/echo/br" => reply.header("content-encoding", "br").body(echo.into()),
+        path @ ("/echo/utf16le" | "/echo/utf16be") => {
+            let order = if path.ends_with("le") { u16::to_le_bytes } else { u16::to_be_bytes };
+            reply.body(echo.encode_utf16().flat_map(order).collect::<Vec<_>>().into())
+        }
+        "/log" => {
+            let all = shared.seen.lock().unwrap();
+            let last = all.iter().map(|it| it.header("authorization")).rfind(|it| !it.is_empty());
+            ranged(format!("{0}{1}{0}", ".".repeat(1000), last.unwrap()), seen.header("range"))
+        }
         "/redirect" => reply.status(302).header("location", query).body(Body::empty()),
         "/close" => reply.header("connection", "close").body("ok".into()),
         "/digest" => reply.body(hex::encode(Sha256::digest(&body)).into()),
@@ -111,6 +122,19 @@ pub(super) async fn answer(
         }
         _ => reply.body("ok".into()),
     }
+}
+
+fn ranged(text: String, range: &str) -> hyper::http::Result<Response<Body>> {
+    let (reply, total) = (Response::builder(), text.len());
+    let (first, last) = match range.trim_start_matches("bytes=").split_once('-') {
+        None => return reply.body(text.into()),
+        Some(("", count)) => (total.saturating_sub(count.parse().unwrap()), total - 1),
+        Some((first, last)) => {
+            (first.parse().unwrap(), last.parse().unwrap_or(total).min(total - 1))
+        }
+    };
+    let reply = reply.status(206).header("content-range", format!("bytes {first}-{last}/{total}"));
+    reply.body(text[first..=last].to_owned().into())
 }
 
 async fn filter(command: &mut Command, input: &[u8]) -> Vec<u8> {

@@ -124,13 +124,15 @@ fn a_run_outlasts_a_brokers_restart_but_not_its_absence() {
     trial.sh("true").exits(125).tells("cannot reach the broker");
 }
 
+/// `SKILLKEY_TEST_RUNS=1000` makes it a soak test.
 #[test]
 fn after_many_runs_of_which_some_are_killed_nothing_is_left() {
     let trial = Trial::in_world(
         impatient_world(),
         &format!("{STAND_IN}\n  vault: [{{path: $OWN/x, capabilities: [read]}}]"),
     );
-    for round in 0..60 {
+    let runs: usize = std::env::var("SKILLKEY_TEST_RUNS").map_or(60, |runs| runs.parse().unwrap());
+    for round in 0..runs {
         if round % 6 != 0 {
             trial.sh("true").exits(0);
             continue;
@@ -140,7 +142,10 @@ fn after_many_runs_of_which_some_are_killed_nothing_is_left() {
         eventually("its processes are dead", || !processes.iter().any(is_running));
     }
     eventually("no token is live", || trial.live_tokens() == 0);
-    eventually("every run has ended", || trial.ledger("run_ended").len() == 60);
-    assert_eq!(trial.ledger("run_ended").iter().filter(|it| it["outcome"] == "lost").count(), 10);
-    assert_eq!(trial.ledger("credential_released").len(), 120);
+    eventually("every run has ended", || trial.ledger("run_ended").len() == runs);
+    assert_eq!(
+        trial.ledger("run_ended").iter().filter(|it| it["outcome"] == "lost").count(),
+        runs.div_ceil(6)
+    );
+    assert_eq!(trial.ledger("credential_released").len(), 2 * runs);
 }

@@ -29,7 +29,8 @@ fn it_is_swapped_in_headers_logins_and_the_query_and_nowhere_else() {
              \"https://API.test/digest?a=1&key=$API_KEY\"; echo; printf %s $API_KEY | sha256sum
              curl -so /dev/null https://api.test/$API_KEY"
         );
-        let digests = trial.sh(&script).exits(0).stdout;
+        let ran = trial.sh(&script).exits(0).tells("not swapped in a request's path");
+        let digests = ran.tells("not swapped in a request's body").stdout;
         assert_eq!(digests[..64], digests[65..129]);
         let [.., swapped, in_path] = &server.seen()[..] else { panic!() };
         assert_eq!(swapped.basic_login(), format!("{SECRET}:"));
@@ -81,10 +82,10 @@ fn an_echo_is_scrubbed_however_it_comes() {
     assert!(basic.starts_with("<Basic bWU6****") && basic.trim_end_matches("|>").len() > 40);
     assert!(basic["<Basic bWU6".len()..].trim_start_matches('*').len() <= "A==|>".len());
 
-    let ran = trial.sh(&format!("{CURL} -r 8-11 -w %{{http_code}} https://api.test/echo/br"));
+    let ran = trial.sh(&format!("{CURL} -w %{{http_code}} https://api.test/echo/br"));
     assert!(ran.stdout.ends_with("502") && !ran.stdout.contains(SECRET), "{ran:?}");
     let last = server.seen().pop().unwrap();
-    assert_eq!([last.header("accept-encoding"), last.header("range")], ["identity", ""]);
+    assert_eq!(last.header("accept-encoding"), "identity");
 }
 
 #[test]
@@ -128,7 +129,7 @@ fn for_carries_a_job_across_ttls_with_new_issuances_and_then_ends() {
     eventually("the first token has expired", || !trial.is_live(&first_token));
     run.send("");
     assert_eq!(run.line(), "200");
-    run.finish().tells("`ttl` is over");
+    run.finish().tells("`ttl` is over, and `--for` has ended");
     assert_eq!(server.seen()[0].header("authorization"), "Bearer rotated-in-the-meantime");
     assert_eq!((trial.ledger("credential_issued").len(), trial.live_tokens()), (4, 0));
 }
