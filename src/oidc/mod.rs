@@ -73,7 +73,8 @@ impl IssuerSettings {
             return Err(Invalid(fault.into()));
         }
         for (rule, number) in self.callers.iter().zip(1..) {
-            rule.fault().map_or(Ok(()), |it| Err(Invalid(format!("rule {number}: {it}"))))?;
+            rule.fault(self.issuer.as_str())
+                .map_or(Ok(()), |it| Err(Invalid(format!("rule {number}: {it}"))))?;
         }
         if self.jwks_file.is_none() {
             let url = self.jwks_url.clone().map_or_else(|| self.discovery_url(), Ok)?;
@@ -87,7 +88,12 @@ impl IssuerSettings {
     fn caller(&self, Verified(mut claims): Verified) -> Result<Caller, Problem> {
         // Many issuers let their users type any address.
         if claims.get("email_verified").and_then(rules::text).as_deref() != Some("true") {
-            claims.remove("email");
+            let had_email = claims.remove("email").is_some();
+            if had_email && self.name_claim == "email" {
+                return Err(rejected(
+                    "does not have `email_verified` set to true; if its issuer never sends that, choose another `name_claim`",
+                ));
+            }
         }
         let subject = claims.get(&self.name_claim).and_then(rules::text);
         let name = subject.and_then(|it| format!("{}:{it}", self.name).parse::<KeyName>().ok());

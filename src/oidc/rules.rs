@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use crate::policy::{Caller, KeyName, Role, SkillGlob};
 use crate::text::glob_matches;
 
+const GITHUB: &str = "https://token.actions.githubusercontent.com";
+
 pub type Claims = Map<String, Value>;
 
 #[derive(Clone, Deserialize)]
@@ -21,11 +23,17 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn fault(&self) -> Option<&'static str> {
+    pub fn fault(&self, issuer: &str) -> Option<&'static str> {
         let is_personal = |name: &str| !matches!(name, "iss" | "aud");
         // GitHub and Google sign a token with any audience for anyone who asks.
         if !self.claims.iter().any(|(name, wanted)| is_personal(name) && narrows(wanted)) {
             Some("its `claims` would admit anyone whom the issuer knows; name `sub` or the like")
+        } else if issuer.trim_end_matches('/') == GITHUB
+            && !self.claims.iter().any(names_a_github_owner)
+        {
+            Some(
+                "its `claims` would admit other people's repositories; name `repository_id` or `repository_owner_id`",
+            )
         } else if self.roles.is_empty() {
             Some("it needs at least one of `roles`")
         } else if self.skills.as_ref().is_some_and(Vec::is_empty) {
@@ -50,12 +58,27 @@ impl Rule {
 
 fn narrows(wanted: &Value) -> bool {
     match wanted {
-        Value::String(glob) => glob.contains(|c| c != '*'),
+        Value::String(glob) => glob.contains(char::is_alphanumeric),
         Value::Number(_) => true,
         Value::Array(choices) => choices.iter().all(narrows),
         Value::Object(fields) => fields.values().any(narrows),
         Value::Bool(_) | Value::Null => false,
     }
+}
+
+/// Anyone can have a branch, a workflow or an environment of any name.
+fn names_a_github_owner((name, wanted): (&String, &Value)) -> bool {
+    let fixes_the_owner = |wanted: &Value| {
+        let glob = text(wanted).unwrap_or_default();
+        let owner = match name.as_str() {
+            "repository_id" | "repository_owner_id" | "repository_owner" => Some(glob.as_str()),
+            "repository" => glob.split_once('/').map(|(owner, _)| owner),
+            "sub" => glob.strip_prefix("repo:").and_then(|rest| Some(rest.split_once('/')?.0)),
+            _ => None,
+        };
+        owner.is_some_and(|owner| !owner.is_empty() && !owner.contains('*'))
+    };
+    wanted.as_array().map_or_else(|| fixes_the_owner(wanted), |any| any.iter().all(fixes_the_owner))
 }
 
 fn all_fit(wanted: &Claims, seen: &Claims) -> bool {
@@ -125,8 +148,24 @@ mod tests {
             "{email_verified = true}",
             "{a = {}}",
         ] {
-            assert!(rule(claims).fault().is_some(), "{claims}");
+            assert!(rule(claims).fault("").is_some(), "{claims}");
         }
-        assert_eq!(rule("{sub = '*', owner_id = 42}").fault(), None);
+        assert_eq!(rule("{sub = '*', owner_id = 42}").fault(""), None);
+        assert!(rule("{email = '*@*'}").fault("").is_some());
+    }
+
+    #[test]
+    fn a_github_rule_must_name_an_owner() {
+        let loads = |claims| rule(claims).fault(GITHUB).is_none();
+        let open = [
+            "{sub = 'repo:*'}",
+            "{sub = 'repo:acme*/x'}",
+            "{ref = 'refs/heads/main'}",
+            "{repository = ['acme/x', '*/x']}",
+        ];
+        assert!(!open.into_iter().any(loads));
+        let owned =
+            ["{sub = 'repo:acme/*'}", "{repository = 'acme/*'}", "{repository_id = 7, ref = '*'}"];
+        assert!(owned.into_iter().all(loads));
     }
 }

@@ -45,7 +45,8 @@ impl Broker {
             ingested.count(Line { tx: &mut tx, actor: &actor, source }.record(fact).await?);
         }
         let mut claimed = tx.claimed::<(Source, Deed)>(&Vec::from_iter(aliases.keys())).await?;
-        claimed.sort_by_key(|(_, (source, _))| source.time);
+        // Within one millisecond, a token's end comes before the attempts that it made fail.
+        claimed.sort_by_key(|(_, (source, deed))| (source.time, matches!(deed, Deed::Call { .. })));
         for (id, (source, deed)) in claimed {
             let fact = Fact::Token { id, deed, is_spent: false };
             let is_new = Line { tx: &mut tx, actor: &actor, source }.record(fact).await?;

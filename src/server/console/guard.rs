@@ -89,8 +89,9 @@ pub async fn admit(
 /// By the session's cookie, or by the token that a signing-in proxy adds to each request.
 async fn identify(broker: &Broker, headers: &HeaderMap) -> Result<Visit, Problem> {
     let (caller, secret) = match (session::key(headers), bearer(headers)) {
-        (Some(key), _) => (broker.resume_session(&key).await?, key),
-        (None, Ok(token)) => (broker.authenticate(&token).await?, token),
+        // The proxy knows who is there now, and a cookie only who once was.
+        (_, Ok(token)) => (broker.authenticate(&token).await?, token),
+        (Some(key), Err(_)) => (broker.resume_session(&key).await?, key),
         (None, Err(problem)) => return Err(problem),
     };
     Ok(Visit { caller, csrf: Digest::of(format!("csrf {}", secret.expose()).as_bytes()) })

@@ -10,7 +10,10 @@ use super::page::Frame;
 use super::{App, HOME, Shown};
 use crate::secret::Secret;
 
-const COOKIE: &str = "skillkey_session";
+/// No other host can set a cookie of this name, not even a sibling under the same domain.
+const COOKIE: &str = "__Host-skillkey_session";
+/// For plain HTTP on loopback, where a browser would not keep the other.
+const PLAIN_COOKIE: &str = "skillkey_session";
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
@@ -28,8 +31,15 @@ pub struct SignIn {
 
 pub fn key(headers: &HeaderMap) -> Option<Secret> {
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    let mut cookies = lines.flat_map(|line| line.split(';')).filter_map(|it| it.split_once('='));
-    cookies.find(|(name, _)| name.trim() == COOKIE).map(|(_, key)| key.to_owned().into())
+    let cookies: Vec<_> =
+        lines.flat_map(|line| line.split(';')).filter_map(|it| it.split_once('=')).collect();
+    let named = |wanted| cookies.iter().find(|(name, _)| name.trim() == wanted);
+    let plain = || {
+        let address =
+            format!("http://{}", headers.get(header::HOST)?.to_str().ok()?).parse().ok()?;
+        named(PLAIN_COOKIE).filter(|_| crate::transport::is_private(&address))
+    };
+    named(COOKIE).or_else(plain).map(|(_, key)| key.to_string().into())
 }
 
 /// The form, in place of the page at `next`.
@@ -61,9 +71,10 @@ pub async fn sign_out(app: App, headers: HeaderMap) -> Shown {
 fn cookie(request: &HeaderMap, value: &str) -> [(header::HeaderName, String); 1] {
     let is_plain =
         request.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"http:"));
-    let secure = if is_plain { "" } else { "; Secure" };
+    let (name, path, secure) =
+        if is_plain { (PLAIN_COOKIE, HOME, "") } else { (COOKIE, "/", "; Secure") };
     [(
         header::SET_COOKIE,
-        format!("{COOKIE}={value}; Path={HOME}; HttpOnly; SameSite=Strict{secure}"),
+        format!("{name}={value}; Path={path}; HttpOnly; SameSite=Strict{secure}"),
     )]
 }

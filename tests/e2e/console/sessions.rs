@@ -193,3 +193,10 @@ fn pages_have_the_roles_and_the_skills_of_the_key() {
     }
     world.issue(&theirs);
 }
+
+#[test]
+fn a_proxys_token_wins_over_a_cookie_that_has_died() {
+    let world = World::shared();
+    let page = request("GET", &world.api.address, "").header("cookie", "skillkey_session=dead");
+    assert_ne!(page.bearer_auth(&world.api.token).send().unwrap().status(), 401);
+}
