@@ -13,6 +13,17 @@ const MAX_VAULT_PATHS: usize = 256;
 /// More than anybody reviews. It also bounds the work of comparing two versions.
 const MAX_ENTRIES: usize = 2_000;
 
+const SHELLS: [&str; 21] = [
+    "ash", "bash", "bsd-csh", "busybox", "csh", "dash", "elvish", "fish", "ksh", "lksh", "mksh",
+    "nu", "oksh", "posh", "pwsh", "rbash", "sh", "tcsh", "toybox", "yash", "zsh",
+];
+
+/// Also as a path, or under a name such as `ksh93` or `zsh-static`.
+pub fn names_a_shell(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or(program).trim_end_matches("static");
+    SHELLS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)))
+}
+
 /// What a rule is about. It outlasts normalising, so it leads back to the place in the source.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Subject {
@@ -53,6 +64,7 @@ pub(super) fn breaches(
         return check.breaches;
     }
     check.tier();
+    check.programs();
     check.hosts();
     check.variables();
     if check.vault_paths_are_few() {
@@ -96,6 +108,15 @@ impl Check<'_> {
         if self.manifest.shell && self.manifest.risk_tier == RiskTier::L0 {
             self.breach(Subject::key("shell"), format_args!(
                 "an L0 skill cannot have `shell: true`; raise `risk_tier`, or list its programs in `binaries`"
+            ));
+        }
+    }
+
+    fn programs(&mut self) {
+        let Manifest { shell, binaries, .. } = self.manifest;
+        for program in binaries.iter().filter(|it| !shell && names_a_shell(it.as_str())) {
+            self.breach(Subject::item("binaries", program), format_args!(
+                "`{program}` is a shell, which `binaries` cannot allow; remove it, or set `shell: true`"
             ));
         }
     }

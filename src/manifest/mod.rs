@@ -30,6 +30,7 @@ mod tests;
 mod tree;
 mod vault_path;
 
+pub use check::names_a_shell;
 pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use digest::{Digest, FileChange, FileDigests, ManifestHash, PackagePath};

@@ -1,13 +1,15 @@
 //! A manifest's `files`, as places on this host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
+use super::aliases::names_behind;
 use super::paths::{Inode, Trail, may_cover};
 use super::plan::{Content, Guard, Writable};
-use super::{Error, HOME_DIR, OWN_DIR, Spec};
+use super::{Error, HOME_DIR, OWN_DIR, Spec, sys};
 use crate::config::state_folder;
 use crate::gate::credential_files;
 use crate::manifest::FilePath;
@@ -20,6 +22,17 @@ pub struct Grants {
     pub mounts: BTreeMap<PathBuf, Content>,
     /// Free of symlinks. No grant lies within them.
     pub hidden: Vec<PathBuf>,
+}
+
+impl Grants {
+    /// The places on the host that the skill can change.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let sources = self.mounts.values().filter_map(|content| match content {
+            Content::Writable(grant) => Some(grant.source.clone()),
+            _ => None,
+        });
+        sources.collect()
+    }
 }
 
 /// A guard, and the protected resource that it stands for, which a manifest can declare.
@@ -40,7 +53,8 @@ pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
             "work in another folder, or give the broker a folder of its own with --dir",
         ));
     }
-    let guards = guards(spec, hidden)?;
+    let can_write = home.is_some() || !files.write.is_empty();
+    let guards = if can_write { guards(spec, hidden)? } else { Vec::new() };
 
     let mut mounts = BTreeMap::new();
     let read = places(spec, files.read.iter().chain(&files.write))?;
@@ -128,25 +142,37 @@ fn places<'a>(
 
 fn guards<'a>(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Guards<'a>, Error> {
     let mut guards = Vec::new();
-    let mut add = |trail: Trail, reason: &str, allow_with: Option<String>, resource| {
-        guards.extend(trail.names().map(|path| {
-            let linked = fs::symlink_metadata(&path).ok().as_ref().and_then(Inode::if_linked);
+    let mut add = |names: BTreeMap<_, _>, reason: &str, allow_with: Option<String>, resource| {
+        guards.extend(names.into_iter().map(|(path, linked)| {
             let allow_with = allow_with.clone();
             (Guard { path, linked, reason: reason.to_owned(), allow_with }, resource)
         }));
     };
-    for trail in hidden {
-        add(trail, "it holds credentials", None, None);
-    }
+    // These are not searched: the state folder holds every skill's home.
+    let alone = |path: PathBuf| {
+        let linked = fs::symlink_metadata(&path).ok().as_ref().and_then(Inode::if_linked);
+        (path, BTreeSet::from_iter(linked))
+    };
+    add(
+        hidden.into_iter().flat_map(Trail::names).map(alone).collect(),
+        "it holds credentials",
+        None,
+        None,
+    );
     for denied in &spec.manifest.files.deny_write {
-        add(Trail::of(&locate(spec, denied)?), &format!("`deny_write` has {denied}"), None, None);
+        add(
+            names_behind(&locate(spec, denied)?)?,
+            &format!("`deny_write` has {denied}"),
+            None,
+            None,
+        );
     }
     for (id, place) in spec.protected_resources {
         let reason = format!("it is the protected resource {id}");
         let entry = format!("files.write: [{id}]");
         let declared = spec.manifest.files.write.iter().any(|grant| as_place(spec, grant) == place);
         if !declared {
-            add(Trail::of(&locate(spec, place)?), &reason, Some(entry), Some(place));
+            add(names_behind(&locate(spec, place)?)?, &reason, Some(entry), Some(place));
         }
     }
     Ok(guards)
@@ -156,7 +182,7 @@ fn guards<'a>(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Guards<'a>, Error> 
 /// reviewed as a protected write.
 fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Guards) -> Writable {
     let bears = |guard: &Guard| {
-        may_cover(at, &guard.path) || may_cover(&guard.path, at) || guard.linked.is_some()
+        may_cover(at, &guard.path) || may_cover(&guard.path, at) || !guard.linked.is_empty()
     };
     let guards = guards.iter().filter(|(guard, resource)| {
         bears(guard) && !resource.zip(declared).is_some_and(|(whole, part)| whole.covers(part))
@@ -164,9 +190,14 @@ fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Gu
     Writable { source, guards: guards.map(|(guard, _)| guard.clone()).collect() }
 }
 
-/// The usual one may have been in use before `XDG_STATE_HOME` was set.
+/// What is hidden in `$HOME` is hidden in the account's home too, where the two differ.
 fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
-    credential_files().chain(spec.hidden.iter().cloned()).flat_map(path::absolute)
+    let homes = env::home_dir().zip(sys::account_home()).filter(|(set, real)| set != real);
+    let twins = homes.into_iter().flat_map(|(set, real)| {
+        let set = path::absolute(&set).unwrap_or(set);
+        credential_files().filter_map(move |file| Some(real.join(file.strip_prefix(&set).ok()?)))
+    });
+    credential_files().chain(twins).chain(spec.hidden.iter().cloned()).flat_map(path::absolute)
 }
 
 /// `None` unless the manifest names a path in it: only then is it kept between runs.

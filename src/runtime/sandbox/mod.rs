@@ -19,6 +19,7 @@
 //! the file system that the plan describes, starts the command under Landlock and seccomp, and
 //! stays to answer the system calls that seccomp holds back.
 
+mod aliases;
 mod boot;
 mod bwrap;
 mod doctor;

@@ -1,6 +1,6 @@
 //! All that init needs to know about a run, worked out on the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -71,8 +71,8 @@ pub struct Writable {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Guard {
     pub path: PathBuf,
-    /// The file, if it has other names.
-    pub linked: Option<Inode>,
+    /// The files at or below it that had other names at the start.
+    pub linked: BTreeSet<Inode>,
     pub reason: String,
     pub allow_with: Option<String>,
 }
@@ -116,8 +116,10 @@ impl Plan {
         let programs = command.first().map(OsString::as_os_str).into_iter();
         let programs: Vec<_> = programs.chain(binaries.iter().map(OsStr::new)).collect();
         let workspace = spec.workspace.path();
-        let Toolchains { shown, path, .. } = Toolchains::find(&programs, workspace);
-        let (mounts, veiled) = lay_out(grants::resolve(spec)?, shown, workspace);
+        let grants = grants::resolve(spec)?;
+        let Toolchains { shown, path, .. } =
+            Toolchains::find(&programs, workspace, grants.writable());
+        let (mounts, veiled) = lay_out(grants, shown, workspace);
         Ok(Self {
             mounts,
             veiled,

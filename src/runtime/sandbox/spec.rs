@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::{Error, sys};
 use crate::manifest::{FilePath, Manifest, ProtectedId};
 use crate::secret::Secret;
 use crate::text::Invalid;
@@ -50,7 +50,7 @@ impl Workspace {
             let cause = format!("cannot use {} as the workspace: {error}", named.display());
             Error::new(cause, "give an existing folder with --workspace")
         })?;
-        let holds_home = user_home().is_some_and(|home| home.starts_with(&path));
+        let holds_home = user_homes().any(|home| home.starts_with(&path));
         if given.is_none() && (holds_home || path.parent().is_none()) {
             return Err(Error::new(
                 format!("{} holds your whole home, so it is no default workspace", path.display()),
@@ -66,8 +66,12 @@ impl Workspace {
     }
 }
 
-pub(super) fn user_home() -> Option<PathBuf> {
-    fs::canonicalize(env::home_dir()?).ok()
+/// `$HOME`, which may point anywhere, and the account's own.
+pub(super) fn user_homes() -> impl Iterator<Item = PathBuf> {
+    env::home_dir()
+        .into_iter()
+        .chain(sys::account_home().map(Path::to_owned))
+        .flat_map(fs::canonicalize)
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::Args, Serialize, Deserialize)]

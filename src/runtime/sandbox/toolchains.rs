@@ -1,7 +1,7 @@
 //! Programs installed outside the system's folders: pyenv, nvm, conda, virtualenvs and lone files.
 //!
-//! A skill may have written to the workspace in an earlier run. So nothing is shown because a
-//! file there points to it, unless the target proves to be an installation by itself.
+//! A skill may have left symlinks in the workspace or a write grant in an earlier run. So such a
+//! link shows nothing, but for the Python installation that a virtualenv is built on.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::paths::{Trail, is_program};
-use super::spec::user_home;
+use super::spec::user_homes;
 use super::system;
 
 /// What an installation needs to run. Its other entries may hold settings and tokens.
@@ -29,6 +29,7 @@ pub fn host_path() -> Vec<PathBuf> {
 
 pub struct Toolchains<'a> {
     workspace: &'a Path,
+    writable: Vec<PathBuf>,
     installations: BTreeSet<PathBuf>,
     /// Files, folders and symlinks to show, read-only. Some do not exist.
     pub shown: BTreeSet<PathBuf>,
@@ -38,9 +39,10 @@ pub struct Toolchains<'a> {
 
 impl<'a> Toolchains<'a> {
     /// Finds the installations on the caller's `PATH`, and wherever the named programs are.
-    pub fn find(programs: &[&OsStr], workspace: &'a Path) -> Self {
+    pub fn find(programs: &[&OsStr], workspace: &'a Path, writable: Vec<PathBuf>) -> Self {
         let mut found = Self {
             workspace,
+            writable,
             installations: BTreeSet::new(),
             shown: BTreeSet::new(),
             path: Vec::new(),
@@ -77,19 +79,31 @@ impl<'a> Toolchains<'a> {
             return false;
         }
         let trail = Trail::of(program);
-        let is_installed = system::holds(&trail.end)
-            || trail.end.parent().is_some_and(|folder| self.add_installation_of(folder));
-        if is_installed || !trail.links.iter().any(|link| link.starts_with(self.workspace)) {
+        if system::holds(&trail.end) {
+            self.shown.extend(trail.names());
+        } else if self.may_be_planted(&trail.links) {
+            self.add_base_python(trail);
+        } else {
+            if let Some(folder) = trail.end.parent() {
+                self.add_installation_of(folder);
+            }
             self.shown.extend(trail.names());
         }
         true
+    }
+
+    fn may_be_planted(&self, links: &[PathBuf]) -> bool {
+        let mut open = self.writable.iter().map(PathBuf::as_path).chain([self.workspace]);
+        open.any(|folder| links.iter().any(|link| link.starts_with(folder)))
     }
 
     /// Shows the installation that `folder` is a part of. Says whether there is one.
     fn add_installation_of(&mut self, folder: &Path) -> bool {
         let Trail { links, end } = Trail::of(folder);
         let Some(prefix) = end.parent().filter(|_| end.ends_with("bin")) else { return false };
-        if !self.installations.contains(prefix) && !is_installation(prefix) {
+        if self.may_be_planted(&links)
+            || !self.installations.contains(prefix) && !is_installation(prefix)
+        {
             return false;
         }
         self.shown.extend(links);
@@ -98,39 +112,44 @@ impl<'a> Toolchains<'a> {
             // Installed straight into a home or a project, `share` holds much more than its own.
             let is_shared = prefix.ends_with(".local")
                 || prefix == self.workspace
-                || Some(prefix) == user_home().as_deref();
+                || user_homes().any(|home| home == prefix);
             if !is_shared {
                 self.shown.insert(prefix.join("share"));
             }
             if prefix.join("pyvenv.cfg").is_file() {
-                self.add_base_python(&end.join("python"));
+                self.add_base_python(Trail::of(&end.join("python")));
             }
         }
         true
     }
 
-    fn add_base_python(&mut self, python: &Path) {
-        let Trail { links, end } = Trail::of(python);
-        if !system::holds(&end) && end.parent().is_some_and(|bin| self.add_installation_of(bin)) {
+    /// Only an interpreter beside its standard library counts, which no virtualenv has.
+    fn add_base_python(&mut self, Trail { links, end }: Trail) {
+        let Some((bin, name)) = end.parent().zip(end.file_name()) else { return };
+        let is_python =
+            ["python", "pypy"].iter().any(|start| name.to_string_lossy().starts_with(start));
+        if is_python
+            && !system::holds(bin)
+            && bin.parent().is_some_and(has_standard_library)
+            && self.add_installation_of(bin)
+        {
             self.shown.extend(links);
         }
     }
 }
 
-fn is_installation(prefix: &Path) -> bool {
-    let has_standard_library = |entry: fs::DirEntry| {
+fn has_standard_library(prefix: &Path) -> bool {
+    fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().any(|entry| {
         entry.file_name().as_encoded_bytes().starts_with(b"py")
             && entry.path().join("os.py").is_file()
-    };
+    })
+}
+
+fn is_installation(prefix: &Path) -> bool {
     let marks = ["pyvenv.cfg", "conda-meta", "include/node", "lib/ruby"];
     !system::holds(prefix)
         && prefix.parent().is_some()
-        && (marks.iter().any(|mark| prefix.join(mark).exists())
-            || fs::read_dir(prefix.join("lib"))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(has_standard_library))
+        && (marks.iter().any(|mark| prefix.join(mark).exists()) || has_standard_library(prefix))
 }
 
 /// Shims are shell scripts, so a folder of them gives way to the folders of the chosen versions.

@@ -206,3 +206,64 @@ fn a_forged_virtualenv_shows_nothing_of_the_home() {
         skill.sh("[ ! -e ../private ]").env("PATH", path).run().exits(0);
     });
 }
+
+#[test]
+fn a_planted_link_shows_no_other_project() {
+    let plants =
+        ["ln -s ~/other/bin bin", "mkdir bin; ln -s ~/other/bin/python bin/python; : >pyvenv.cfg"];
+    as_each_user(|case| {
+        case.on_host("mkdir -p ~/other/bin; cd ~/other; : >pyvenv.cfg; : >bin/activate; cp /bin/true bin/python");
+        let skill = case.skill("shell: true\nbinaries: [python]\nfiles: {write: [$HOME/out]}");
+        for env in [case.workspace().join("env"), case.home().join("out/env")] {
+            let env = text(&env);
+            for plant in plants {
+                case.on_host(&format!("rm -rf {env}; mkdir -p {env}; cd {env}; {plant}"));
+                let path = format!("{env}/bin:{PATH}");
+                skill.sh("[ ! -e ../other/bin/activate ]").env("PATH", path).run().exits(0);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_virtualenv_in_the_workspace_brings_its_base_python() {
+    as_each_user(|case| {
+        case.on_host(
+            "mkdir -p env/bin ~/base/bin ~/base/lib/python3; : >~/base/lib/python3/os.py
+             cp /bin/true ~/base/bin/python3; ln -s ~/base/bin/python3 env/bin/python; : >env/pyvenv.cfg",
+        );
+        case.skill("shell: false").run(&["env/bin/python"]).exits(0);
+    });
+}
+
+#[test]
+fn only_a_folder_can_be_set_group_id() {
+    as_each_user(|case| {
+        case.on_host("mkdir out");
+        for skill in [WRITER, "shell: true\nfiles: {write: ['${WORKSPACE}/out']}"] {
+            let script = "cd out; : >file; mkdir folder; chmod 2755 folder; ! chmod 2755 file";
+            case.skill(skill).sh(script).run().exits(0);
+            assert_eq!(case.on_host("find out -perm -2000; rm -r out/*"), "out/folder\n");
+        }
+    });
+}
+
+#[test]
+fn the_accounts_home_counts_when_the_variable_points_elsewhere() {
+    as_each_user(|case| {
+        case.on_host(
+            "echo me:x:$(id -u):$(id -g)::$HOME:/bin/sh >passwd
+             echo key >~/.vault-token; echo plain >~/notes",
+        );
+        let skill = case.skill("shell: true\nfiles: {read: [$HOME]}");
+        let inner = skill.sh("cat ../notes; ! cat ../.vault-token");
+        let run_in = |folder| {
+            let mut run = case.command("bwrap");
+            run.args(["--dev-bind", "/", "/", "--ro-bind"]).arg(case.workspace().join("passwd"));
+            run.arg("/etc/passwd").arg(inner.get_program()).args(inner.get_args());
+            run.env("HOME", "/nonexistent").current_dir(folder).run()
+        };
+        run_in(case.home()).exits(125).says("whole home");
+        assert_eq!(run_in(case.workspace()).exits(0).stdout, "plain\n");
+    });
+}

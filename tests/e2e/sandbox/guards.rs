@@ -159,3 +159,43 @@ fn the_brokers_own_files_are_hidden() {
         }
     });
 }
+
+#[test]
+fn a_guarded_folder_covers_what_its_links_lead_to() {
+    as_each_user(|case| {
+        case.on_host(
+            "mkdir -p keep/deep out/more; for f in keep/deep/a out/b out/c; do echo x >$f; done
+             ln keep/deep/a out/a; ln -s ../out/b keep/b; ln -s ../out/more keep/more
+             ln -s ../c out/more/c; ln -s ../out/absent keep/absent; ln -s . keep/again",
+        );
+        let before = case.inventory();
+        for grant in ["${WORKSPACE}", "${WORKSPACE}/out"] {
+            let skill = case.skill(&format!(
+                "shell: true\nfiles: {{write: ['{grant}'], deny_write: ['${{WORKSPACE}}/keep']}}"
+            ));
+            let script = "for f in keep/b out/a out/b out/c out/more/new out/absent; do
+                echo changed >$f || :; done; echo free >out/free; rm out/free";
+            skill.sh(script).run().exits(0).says("`deny_write` has");
+            assert_eq!(case.inventory(), before);
+        }
+    });
+}
+
+#[test]
+fn closing_a_folder_above_a_guard_does_not_lift_it() {
+    as_each_user(|case| {
+        case.on_host("mkdir -m 755 config; echo x >config/rules");
+        let (skill, before) = (case.skill(DENIER), case.inventory());
+        let script = "chmod 755 config; chmod 777 . || chmod 000 config || echo both refused";
+        skill.sh(script).run().exits(0).says("both refused");
+        assert_eq!(case.inventory(), before);
+
+        let run = Running::start(&mut skill.sh("echo ready; read _; echo y >other || echo passed"));
+        case.on_host("ln config/rules other; chmod 000 config");
+        run.passes();
+        if !case.is_root() {
+            skill.run(&["true"]).exits(125).says("cannot guard");
+        }
+        assert_eq!(case.on_host("chmod 755 config; cat config/rules"), "x\n");
+    });
+}

@@ -1,6 +1,7 @@
 //! `shell: false`.
 
 use super::case::{SHELL, as_each_user};
+use crate::support::Run;
 
 #[test]
 fn only_listed_programs_start_and_each_refusal_is_explained() {
@@ -40,12 +41,28 @@ fn no_shell_starts_even_as_the_command_or_when_listed() {
     as_each_user(|case| {
         case.on_host("ln -s /bin/bash tool");
         let files = "files: {read: ['${WORKSPACE}']}\n";
-        for binaries in ["", "binaries: [sh, bash]"] {
+        for binaries in ["", "binaries: [$HOME/work/tool]"] {
             let skill = case.skill(&format!("{files}{binaries}"));
             for shell in ["sh", "bash", "/bin/sh", "./tool", "$SKILL_DIR/hello.sh"] {
                 skill.run(&[shell]).exits(125).says("shell: true");
             }
         }
         case.skill(SHELL).run(&["$SKILL_DIR/hello.sh"]).exits(0).says("hello from a shell script");
+    });
+}
+
+#[test]
+fn check_refuses_a_shell_in_binaries() {
+    as_each_user(|case| {
+        let skill = case.skill(SHELL);
+        let check = |manifest: String| {
+            std::fs::write(skill.dir.join("permissions.yaml"), manifest).unwrap();
+            case.command(case.binary()).arg("check").arg(&skill.dir).run()
+        };
+        for shell in ["sh", "/bin/bash", "ksh93"] {
+            assert_ne!(check(format!("binaries: [jq, {shell}]")).says("is a shell").status, 0);
+            check(format!("{SHELL}binaries: [{shell}]")).exits(0);
+        }
+        check("binaries: [ssh, shasum]".to_owned()).exits(0);
     });
 }

@@ -1,6 +1,7 @@
 //! Changes to a file that leave its name alone.
 
 use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{
     Access, AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_NOW, Uid, access, chmod,
@@ -23,6 +24,20 @@ pub enum Alteration {
 }
 
 impl Alteration {
+    pub fn sets_group_id(&self) -> bool {
+        matches!(self, Self::Mode(mode) if mode.contains(Mode::SGID))
+    }
+
+    /// Archivers set the mode and owner that a folder already has, which is no change.
+    pub fn changes_access_to(&self, found: &Metadata) -> bool {
+        let differs = |wanted, now| wanted != u32::MAX && wanted != now;
+        match *self {
+            Self::Mode(mode) => mode.bits() != found.mode() & 0o7777,
+            Self::Owner(user, group) => differs(user, found.uid()) || differs(group, found.gid()),
+            _ => false,
+        }
+    }
+
     pub fn apply(self, held: &Held, file: &File, found: &Metadata) -> Result<(), Errno> {
         // This name leads to the very file, and no further even if that is a symlink.
         let name = name_of(file);
@@ -33,6 +48,7 @@ impl Alteration {
                 ftruncate(open(name, flags, Mode::empty())?, length)
             }
             Self::Mode(_) if found.is_symlink() => Err(Errno::OPNOTSUPP),
+            Self::Mode(_) if self.sets_group_id() && !found.is_dir() => Err(Errno::PERM),
             Self::Mode(mode) => chmod(name, mode),
             Self::Owner(user, group) => {
                 let user = (user != u32::MAX).then(|| Uid::from_raw(user));

@@ -120,9 +120,21 @@ pub fn moves() -> Vec<Call> {
     ]
 }
 
+/// Changes of mode that ask for the set-group-ID bit.
+pub fn set_group_id() -> Vec<Call> {
+    vec![
+        call(libc::SYS_fchmod, |a| chmod(descriptor(a[0]), a[1])).with_any(1, libc::S_ISGID),
+        call(libc::SYS_fchmodat, |a| chmod(at(a[0], a[1], 0), a[2])).with_any(2, libc::S_ISGID),
+        call(SYS_FCHMODAT2, |a| chmod(at(a[0], a[1], a[3]), a[2])).with_any(2, libc::S_ISGID),
+        #[cfg(target_arch = "x86_64")]
+        call(libc::SYS_chmod, |a| chmod(at(CWD, a[0], 0), a[1])).with_any(1, libc::S_ISGID),
+    ]
+}
+
 /// A call that is missing here meets the read-only mount.
 pub fn all(reads_too: bool) -> Vec<Call> {
     let mut calls = moves();
+    calls.extend(set_group_id().into_iter().map(|call| Call { test: None, ..call }));
     calls.extend([
         call(libc::SYS_openat, |a| open(a[0], a[1], a[2], a[3])).opening(2, reads_too),
         call(libc::SYS_mkdirat, |a| make(entry(a[0], a[1]), libc::S_IFDIR, a[2])),
@@ -134,9 +146,6 @@ pub fn all(reads_too: bool) -> Vec<Call> {
         call(libc::SYS_truncate, |a| Request::Alter(at(CWD, a[0], 0), Alteration::Length(a[1]))),
         call(libc::SYS_faccessat, |a| ask(at(a[0], a[1], 0), a[2])).with_any(2, ASKS_TO_WRITE),
         call(libc::SYS_faccessat2, |a| ask(at(a[0], a[1], a[3]), a[2])).with_any(2, ASKS_TO_WRITE),
-        call(libc::SYS_fchmod, |a| chmod(descriptor(a[0]), a[1])),
-        call(libc::SYS_fchmodat, |a| chmod(at(a[0], a[1], 0), a[2])),
-        call(SYS_FCHMODAT2, |a| chmod(at(a[0], a[1], a[3]), a[2])),
         call(libc::SYS_fchown, |a| chown(descriptor(a[0]), a[1], a[2])),
         call(libc::SYS_fchownat, |a| chown(at(a[0], a[1], a[4]), a[2], a[3])),
         call(libc::SYS_utimensat, |a| touch(at(a[0], a[1], a[3]), a[2], Some(1))),
@@ -159,7 +168,6 @@ pub fn all(reads_too: bool) -> Vec<Call> {
         call(libc::SYS_unlink, |a| Request::Remove(entry(CWD, a[0]), false)),
         call(libc::SYS_rmdir, |a| Request::Remove(entry(CWD, a[0]), true)),
         call(libc::SYS_access, |a| ask(at(CWD, a[0], 0), a[1])).with_any(1, ASKS_TO_WRITE),
-        call(libc::SYS_chmod, |a| chmod(at(CWD, a[0], 0), a[1])),
         call(libc::SYS_chown, |a| chown(at(CWD, a[0], 0), a[1], a[2])),
         call(libc::SYS_lchown, |a| chown(entry(CWD, a[0]), a[1], a[2])),
         call(libc::SYS_utime, |a| touch(at(CWD, a[0], 0), a[1], None)),

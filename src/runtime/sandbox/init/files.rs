@@ -58,9 +58,9 @@ impl Files {
         let calls = if view.needs_init() || !veiled.is_empty() {
             calls::all(!veiled.is_empty())
         } else if (1..ALLOWS_MOVES).contains(&sys::landlock_version()) {
-            calls::moves()
+            calls::moves().into_iter().chain(calls::set_group_id()).collect()
         } else {
-            Vec::new()
+            calls::set_group_id()
         };
         Self { view, veiled, calls }
     }
@@ -71,8 +71,12 @@ impl Files {
 
     pub fn change(&mut self, held: &Held) -> Outcome {
         let call = self.calls.iter().find(|call| call.number == held.call).ok_or(Errno::NOSYS)?;
-        match self.perform(held, (call.decode)(held.arguments)) {
+        let request = (call.decode)(held.arguments);
+        let sets_group_id = matches!(&request, Request::Alter(_, how) if how.sets_group_id());
+        match self.perform(held, request) {
             Ok(answer) => Ok(answer),
+            // The kernel would allow it on a file too.
+            Err(Stop::LeftToKernel) if sets_group_id => Err(Errno::PERM),
             Err(Stop::LeftToKernel) => Ok(Answer::Proceed),
             Err(Stop::Failed(error)) => Err(error),
             Err(Stop::Guarded(denial)) => Ok(Answer::Deny(denial)),
@@ -238,8 +242,11 @@ impl Files {
     }
 
     fn alter(&self, held: &Held, path: &Path, alteration: Alteration) -> Result<(), Stop> {
-        let area = self.mediated(path)?;
+        let area = if alteration.sets_group_id() { self.area(path) } else { self.mediated(path) }?;
         let (file, found) = inspect(area.pin(path)?)?;
+        if found.is_dir() && alteration.changes_access_to(&found) {
+            area.guards.on_tree(path)?;
+        }
         let allowed = area.guards.on_file(path, &found);
         if let (Alteration::Ask(_), Err(_)) = (&alteration, &allowed) {
             return Err(Errno::ACCESS.into());

@@ -80,6 +80,7 @@ fn failure(error: Errno) -> u32 {
 fn always_refused() -> impl Iterator<Item = Rule> {
     let new_user = Test::has_any(0, libc::CLONE_NEWUSER as u32);
     let set_uid = |mode| Test::has_any(mode, libc::S_ISUID);
+    let set_id = |mode| Test::has_any(mode, libc::S_ISUID | libc::S_ISGID);
     let creates = |flags| Test::has_any(flags, (libc::O_CREAT | libc::O_TMPFILE) as u32);
     let forbidden: &[(c_long, &[Test])] = &[
         // A new user namespace would bring new capabilities.
@@ -91,24 +92,24 @@ fn always_refused() -> impl Iterator<Item = Rule> {
         (libc::SYS_ioctl, &[Test::is(1, libc::TIOCSETD as u32)]),
         (libc::SYS_ioctl, &[Test::is(1, u32::from(b'K') << 8).under(!0xff)]),
         (libc::SYS_ioctl, &[Test::is(1, u32::from(b'V') << 8).under(!0xff)]),
-        // These would reach the caller's process group, or init.
+        // These would reach the caller's process group.
         (libc::SYS_setpriority, &[Test::is(0, libc::PRIO_PGRP as _)]),
         (libc::SYS_ioprio_set, &[Test::is(0, IOPRIO_WHO_PGRP)]),
-        (libc::SYS_prlimit64, &[Test::is_not(0, 0)]),
-        // A set-user-ID file would lend the caller's rights to other users of the host.
+        // A set-ID file would lend the caller's rights to other users of the host. Init judges a
+        // change to set-group-ID, which folders need.
         (libc::SYS_fchmod, &[set_uid(1)]),
         (libc::SYS_fchmodat, &[set_uid(2)]),
         (SYS_FCHMODAT2, &[set_uid(2)]),
-        (libc::SYS_mknodat, &[set_uid(2)]),
-        (libc::SYS_openat, &[creates(2), set_uid(3)]),
+        (libc::SYS_mknodat, &[set_id(2)]),
+        (libc::SYS_openat, &[creates(2), set_id(3)]),
         #[cfg(target_arch = "x86_64")]
         (libc::SYS_chmod, &[set_uid(1)]),
         #[cfg(target_arch = "x86_64")]
-        (libc::SYS_creat, &[set_uid(1)]),
+        (libc::SYS_creat, &[set_id(1)]),
         #[cfg(target_arch = "x86_64")]
-        (libc::SYS_mknod, &[set_uid(1)]),
+        (libc::SYS_mknod, &[set_id(1)]),
         #[cfg(target_arch = "x86_64")]
-        (libc::SYS_open, &[creates(1), set_uid(2)]),
+        (libc::SYS_open, &[creates(1), set_id(2)]),
     ];
     let mut rules: Vec<_> =
         forbidden.iter().map(|(call, tests)| refuse(*call, tests, Errno::PERM)).collect();

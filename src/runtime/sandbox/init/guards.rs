@@ -2,9 +2,10 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::path::Path;
 
+use crate::runtime::sandbox::aliases::Aliases;
 use crate::runtime::sandbox::paths::{Inode, may_cover};
 use crate::runtime::sandbox::plan::Guard;
 use crate::runtime::sandbox::{Denial, DenialKind};
@@ -23,7 +24,7 @@ impl Guards {
         self.check(path, |guard, _| may_cover(&guard.path, path))
     }
 
-    /// For a move or a symlink, which changes the meaning of every name below `path` too.
+    /// For a move, a symlink or a change of access, which bears on every name below `path` too.
     pub fn on_tree(&self, path: &Path) -> Result<(), Denial> {
         self.check(path, |guard, _| may_cover(&guard.path, path) || may_cover(path, &guard.path))
     }
@@ -33,8 +34,9 @@ impl Guards {
         self.on_name(path)?;
         let Some(inode) = Inode::if_linked(file) else { return Ok(()) };
         self.check(path, |guard, below| {
-            [guard.linked, Inode::at(&guard.path)].contains(&Some(inode))
-                || below.get_or_init(|| linked_below(&guard.path)).contains(&inode)
+            guard.linked.contains(&inode)
+                || Inode::at(&guard.path) == Some(inode)
+                || linked_since(guard, below).is_none_or(|linked| linked.contains(&inode))
         })
     }
 
@@ -55,15 +57,13 @@ impl Guards {
     }
 }
 
-fn linked_below(folder: &Path) -> BTreeSet<Inode> {
-    let (mut linked, mut folders) = (BTreeSet::new(), vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(found) if found.is_dir() => folders.push(entry.path()),
-                found => linked.extend(found.ok().as_ref().and_then(Inode::if_linked)),
-            }
-        }
-    }
-    linked
+/// The host may have made links since the start. `None` if there is no telling.
+fn linked_since<'a>(
+    guard: &Guard,
+    known: &'a OnceCell<BTreeSet<Inode>>,
+) -> Option<&'a BTreeSet<Inode>> {
+    known.get().or_else(|| {
+        let linked = Aliases::below(&guard.path).ok()?.linked;
+        Some(known.get_or_init(|| linked))
+    })
 }

@@ -103,7 +103,7 @@ impl Held {
         pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())
     }
 
-    fn process(&self) -> Result<Pid, Errno> {
+    pub fn process(&self) -> Result<Pid, Errno> {
         let id = Status::of(self.thread).number("Tgid");
         id.and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(Errno::SRCH)
     }

@@ -3,7 +3,22 @@
 use std::fs;
 
 use rustix::fs::Mode;
+use rustix::io::Errno;
 use rustix::process::Pid;
+
+use super::filter::{Rule, Test, hold};
+use super::held::{Answer, Held, Outcome};
+
+pub fn rules() -> [Rule; 1] {
+    [hold(libc::SYS_prlimit64, &[Test::is_not(0, 0)])]
+}
+
+/// A process may read any limits but set only its own, so that none can lower init's.
+pub fn resource_limits(held: &Held) -> Outcome {
+    let [target, _, new_limits, ..] = held.arguments;
+    let is_own = [held.thread, held.process()?].iter().any(|id| id.as_raw_pid() == target as i32);
+    if is_own || new_limits == 0 { Ok(Answer::Proceed) } else { Err(Errno::PERM) }
+}
 
 /// All but init.
 pub fn all() -> impl Iterator<Item = Pid> {

@@ -17,14 +17,10 @@ use super::filter::{Rule, hold};
 use super::held::{Answer, Held, Outcome};
 use super::names::Name;
 use super::view::{View, parent};
+use crate::manifest::names_a_shell;
 use crate::runtime::sandbox::paths::{Inode, Trail, is_program};
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::{Denial, DenialKind, Error};
-
-const SHELLS: [&str; 21] = [
-    "ash", "bash", "bsd-csh", "busybox", "csh", "dash", "elvish", "fish", "ksh", "lksh", "mksh",
-    "nu", "oksh", "posh", "pwsh", "rbash", "sh", "tcsh", "toybox", "yash", "zsh",
-];
 
 /// git cannot clone without starting these parts of itself.
 const GIT_FOLDERS: [&str; 2] = ["../lib/git-core", "../libexec/git-core"];
@@ -199,12 +195,8 @@ fn file_names(program: &Path) -> impl Iterator<Item = String> {
     Trail::of(program).names().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
 }
 
-/// Also under a name such as `ksh93` or `zsh-static`.
 fn is_shell(program: &Path) -> bool {
-    file_names(program).any(|name| {
-        let name = name.trim_end_matches("static");
-        SHELLS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)))
-    })
+    file_names(program).any(|name| names_a_shell(&name))
 }
 
 fn is_loader(program: &Path) -> bool {

@@ -18,7 +18,7 @@ use super::launch::{self, Launch};
 use super::mounts::kind_of;
 use super::programs::{self, Programs, Search};
 use super::view::View;
-use super::{access, filter, limits, report, sockets};
+use super::{access, filter, limits, processes, report, sockets};
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::wire::{self, Report};
 use crate::runtime::sandbox::{Denial, DenialKind, During, Error, sys};
@@ -45,8 +45,13 @@ pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error>
     let files = Files::new(view, plan.veiled.clone());
 
     let starts = programs.iter().flat_map(|_| programs::rules());
-    let filter =
-        filter::compile(starts.chain(job::rules()).chain(sockets::rules()).chain(files.rules()));
+    let filter = filter::compile(
+        starts
+            .chain(job::rules())
+            .chain(processes::rules())
+            .chain(sockets::rules())
+            .chain(files.rules()),
+    );
     let children = sys::watch_children().during("watch the command")?;
     let (launch, listener) =
         Launch::begin(launch::command(&plan, &program, streams), landlock, filter)?;
@@ -131,6 +136,7 @@ impl Calls {
                 programs.judge(&held, &self.files.view)
             }
             (libc::SYS_kill, _) => return job::signal_own_group(held, self.survive_signals),
+            (libc::SYS_prlimit64, _) => processes::resource_limits(&held),
             (libc::SYS_ioctl, _) => job::change_foreground(&held),
             (libc::SYS_connect, _) => sockets::connect(&held, &self.files.view, &self.served),
             (libc::SYS_socketpair, _) => sockets::packet_pair(&held),

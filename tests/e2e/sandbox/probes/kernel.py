@@ -39,6 +39,11 @@ def no_privileges(host_process):
     write("/tmp/program")
     refused(os.chmod, "/tmp/program", 0o4755)
     refused(os.open, "/tmp/another", os.O_CREAT, 0o4755)
+    refused(os.open, "/tmp/another", os.O_CREAT, 0o2755)
+    refused(os.mknod, "/tmp/another", 0o2755)
+    refused(os.fchmod, os.open("/tmp/program", os.O_RDONLY), 0o2755)
+    resource.prlimit(os.getpid(), resource.RLIMIT_CORE, (0, 0))
+    assert resource.prlimit(os.getpid(), resource.RLIMIT_CORE) == (0, 0)
 
     assert {name for name in os.listdir("/proc") if name.isdigit()} == {"1", str(os.getpid())}
     assert outcome(os.kill, int(host_process), 0) == "ESRCH"
