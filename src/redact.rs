@@ -1,12 +1,15 @@
 //! Keeps secrets out of the text that goes into the ledger, which can never be edited.
 
+mod fields;
+
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde_json::{Map, Value};
+
+pub use fields::{CONCEALED, named_secrets};
 
 use crate::secret::Secret;
 
@@ -17,6 +20,17 @@ const SHORTEST_TOKEN: usize = 14;
 const MAX_LINE_CHARS: usize = 4000;
 /// How the name of a variable, an option or a header ends when its value is a secret.
 const SECRET_NAMES: &str = "token|secret|pass|password|passwd|passphrase|key|credential|credentials|auth|authorization|cookie";
+/// Words that end like such a name, and words that make a switch of one, as in `--no-auth`.
+const LOOKALIKES: &str = "bypass|compass|monkey|hotkey";
+const NEGATIONS: &str = "no|skip|without|disable";
+/// A command, the short option that takes its password, and whether a blank may follow that.
+const PASSWORD_OPTIONS: [(&str, &str, bool); 5] = [
+    ("mysql", "-p", false),
+    ("mariadb", "-p", false),
+    ("sshpass", "-p", true),
+    ("login", "-p", true),
+    ("redis-cli", "-a", true),
+];
 
 /// Vault's and OpenBao's tokens, our keys, and those of well-known services.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
@@ -30,18 +44,35 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
 static PLACES: LazyLock<Regex> = LazyLock::new(|| {
     let (name, value) = (format!("(?i:{SECRET_NAMES})"), r#"[!#-%(-:<-~]+"#);
     any_of(&[
+        &innocent(),
         r"(://)[!-.0-~]+(@)",
-        r"((?:^| )(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
-        &format!(r"((?:Bearer|Basic|(?:^| )--?[a-z-]*{name}) +){value}"),
+        r"(\B(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
+        &format!(r"((?:Bearer|Basic|\B--?[a-z-]*{name}) +){value}"),
         &format!(r#"({name}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
     ])
 });
 
 /// A quoted value in such a place, which only a command that is one line of text has.
 static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-    let (name, value) = (format!("(?i:{SECRET_NAMES}| -u| --user)"), r#"(?u:'[^']*'|"[^"]*")"#);
-    any_of(&[&format!("({name}(?:=| +)){value}")])
+    let (name, value) = (format!(r"(?i:{SECRET_NAMES}|\B-u|\B--user)"), r#"(?u:'[^']*'|"[^"]*")"#);
+    any_of(&[&innocent(), &format!("({name}(?:=| +)){value}")])
 });
+
+static SHORT_OPTIONS: LazyLock<Regex> = LazyLock::new(|| {
+    let leads = PASSWORD_OPTIONS.map(|(command, option, may_be_apart)| {
+        // The class is what does not end a command: all but `&`, `;` and `|`.
+        let gap = if may_be_apart { " *" } else { "" };
+        format!(r"\b{command}[ -%'-:<-{{}}~]*? '?{option}{gap}")
+    });
+    let value = r#"(?u:'[^']*'|"[^"]*"|[^\s'";&|]+)"#;
+    any_of(&[&format!("({}){value}", leads.join("|"))])
+});
+
+/// A name that leads no secret. It has no group, and comes first so that no other pattern takes it.
+fn innocent() -> String {
+    let switch = format!(r"(?:\B-+|\b)(?:{NEGATIONS})[-_]?(?:{SECRET_NAMES})");
+    format!(r#"(?i:(?:\B-[a-z-]*)?(?:{LOOKALIKES})|{switch})["']?[ =:]"#)
+}
 
 #[expect(clippy::expect_used, reason = "the patterns are constant, and the tests compile them")]
 fn any_of(patterns: &[&str]) -> Regex {
@@ -49,13 +80,22 @@ fn any_of(patterns: &[&str]) -> Regex {
 }
 
 fn names_secret(word: &str) -> bool {
-    SECRET_NAMES.split('|').any(|name| word.ends_with(name))
+    SECRET_NAMES.split('|').any(|name| word.ends_with(name)) && !is_innocent(word)
+}
+
+fn is_innocent(word: &str) -> bool {
+    let negated = NEGATIONS.split('|').find_map(|no| word.trim_start_matches('-').strip_prefix(no));
+    let is_name =
+        |rest: &str| SECRET_NAMES.split('|').any(|it| it == rest.trim_matches(['-', '_']));
+    negated.is_some_and(is_name) || LOOKALIKES.split('|').any(|it| word.ends_with(it))
 }
 
 #[derive(Default)]
 pub struct Redactor {
     /// Longest first, in case one holds another.
     values: Vec<Secret>,
+    /// The values are secrets only by a proposer's word, which a reviewer is to know.
+    is_told: bool,
 }
 
 impl Redactor {
@@ -65,7 +105,8 @@ impl Redactor {
             let name = name.to_string_lossy().to_ascii_lowercase();
             let value = value.to_string_lossy();
             // `SSH_AUTH_SOCK` and the like hold a path.
-            if name.rsplit('_').take(2).any(names_secret) && !is_path(&value) {
+            if name.rsplit('_').take(2).any(names_secret) && !is_innocent(&name) && !is_path(&value)
+            {
                 redactor.learn(value.into_owned().into());
             }
         }
@@ -82,7 +123,8 @@ impl Redactor {
 
     /// Takes out known values and whatever has the shape of a token.
     pub fn text(&self, text: &str) -> String {
-        let known = |text: String, value: &Secret| text.replace(value.expose(), REDACTED);
+        let mark = if self.is_told { CONCEALED } else { REDACTED };
+        let known = |text: String, value: &Secret| text.replace(value.expose(), mark);
         let text = self.values.iter().fold(text.to_owned(), known);
         // Most commands need neither pattern, and compiling them would slow every start.
         let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c));
@@ -96,7 +138,21 @@ impl Redactor {
     pub fn command(&self, command: &[OsString]) -> Vec<String> {
         let arguments = command.iter().map(|argument| argument.to_string_lossy());
         let before = std::iter::once("".into()).chain(arguments.clone());
+        let mut awaited = None;
         let redact = |(before, argument): (Cow<str>, Cow<str>)| {
+            if let Some((_, option, may_be_apart)) = awaited {
+                if may_be_apart && before == option {
+                    awaited = None;
+                    return REDACTED.to_owned();
+                }
+                if argument.starts_with(option) && argument != option {
+                    awaited = None;
+                    return format!("{option}{REDACTED}");
+                }
+            }
+            let program = argument.rsplit('/').next().unwrap_or_default();
+            awaited = PASSWORD_OPTIONS.into_iter().find(|it| program.starts_with(it.0)).or(awaited);
+
             let is_login = matches!(&*before, "-u" | "--user") && argument.contains(':');
             let is_secret_option = before.starts_with('-')
                 && !before.contains('=')
@@ -117,61 +173,22 @@ impl Redactor {
         self.places(line, |_| true).chars().take(MAX_LINE_CHARS).collect()
     }
 
-    /// What a reviewer may see of a tool's arguments. Inside a text, only a plain word is taken
-    /// out: anything more could be a command, an option or a host that poses as a password.
-    pub fn for_review(&self, fields: &Map<String, Value>) -> Map<String, Value> {
-        let field = |(name, value): (&String, _)| (self.text(name), self.field(name, value));
-        fields.iter().map(field).collect()
-    }
-
-    fn field(&self, name: &str, value: &Value) -> Value {
-        let folded = name.to_ascii_lowercase();
-        // Most keys, such as an `issue_key`, are what a reviewer most needs to see.
-        let is_secret = match folded.strip_suffix("key") {
-            Some(kind) => ["api", "secret", "private", "access"].iter().any(|it| kind.contains(it)),
-            None => names_secret(&folded),
-        };
-        match value {
-            Value::String(_) | Value::Number(_) if is_secret => REDACTED.into(),
-            Value::String(text) => self.places(text, is_plain_word).into(),
-            Value::Array(items) => items.iter().map(|item| self.field(name, item)).collect(),
-            Value::Object(fields) => self.for_review(fields).into(),
-            other => other.clone(),
-        }
-    }
-
     fn places(&self, text: &str, may_hide: impl Fn(&str) -> bool) -> String {
         let hide = |found: &Captures| {
             let (mut lead, end) = (String::new(), found.get(2).map_or("", |end| end.as_str()));
             found.expand("$1$3$4$5", &mut lead);
             let value = found[0].strip_prefix(&lead).and_then(|rest| rest.strip_suffix(end));
-            match value.is_none_or(&may_hide) {
+            match !lead.is_empty() && value.is_none_or(&may_hide) {
                 true => format!("{lead}{REDACTED}{end}"),
                 false => found[0].to_owned(),
             }
         };
-        PLACES.replace_all(&QUOTED.replace_all(&self.text(text), hide), hide).into_owned()
-    }
-
-    /// The known values that are anywhere in `fields`.
-    pub fn found_in(&self, fields: &Map<String, Value>) -> Vec<Secret> {
-        fn holds(value: &Value, secret: &str) -> bool {
-            match value {
-                Value::String(text) => text.contains(secret),
-                Value::Array(items) => items.iter().any(|item| holds(item, secret)),
-                Value::Object(fields) => fields.values().any(|field| holds(field, secret)),
-                _ => false,
-            }
+        let mut text = self.text(text);
+        if PASSWORD_OPTIONS.iter().any(|(command, ..)| text.contains(command)) {
+            text = SHORT_OPTIONS.replace_all(&text, hide).into_owned();
         }
-        let is_found = |secret: &&Secret| fields.values().any(|it| holds(it, secret.expose()));
-        self.values.iter().filter(is_found).cloned().collect()
+        PLACES.replace_all(&QUOTED.replace_all(&text, hide), hide).into_owned()
     }
-}
-
-fn is_plain_word(value: &str) -> bool {
-    let word = value.trim_matches(['"', '\'']);
-    !word.starts_with('-')
-        && word.chars().all(|c| c.is_alphanumeric() || "_-./+=:~%!^,@".contains(c))
 }
 
 fn is_path(value: &str) -> bool {
@@ -216,19 +233,20 @@ mod tests {
     }
 
     #[test]
-    fn nothing_hides_from_a_reviewer_as_a_secret() {
-        let shown = |text: &str| Redactor::default().field("command", &text.into());
-        assert_eq!(
-            shown("go --token 'a1' https://me:a2@h.test"),
-            "go --token [redacted] https://[redacted]@h.test"
-        );
-        for text in [
-            "go --token $(evil)",
-            "go --no-auth --force",
-            "go --note 'token ' --force ''",
-            "https://evil.test#@good.test",
+    fn a_line_loses_what_a_list_of_arguments_does() {
+        for (line, expected) in [
+            ("mysql -u me -pHunter2 db", "mysql -u me -p[redacted] db"),
+            ("/bin/mysqldump -pHunter2", "/bin/mysqldump -p[redacted]"),
+            ("sshpass -p abc ssh -p 22 h", "sshpass -p [redacted] ssh -p 22 h"),
+            ("docker login -p abc", "docker login -p [redacted]"),
+            ("go --no-auth --token abc", "go --no-auth --token [redacted]"),
+            ("go --bypass-token abc", "go --bypass-token [redacted]"),
+            ("go bypass=1,dbpass=abc", "go bypass=1,dbpass=[redacted]"),
+            ("mysql -p db", "mysql -p db"),
+            ("go --no-auth production --bypass all", "go --no-auth production --bypass all"),
         ] {
-            assert_eq!(shown(text), text);
+            assert_eq!(Redactor::default().line(line), expected);
+            assert_eq!(recorded(&line.split(' ').collect::<Vec<_>>()), expected);
         }
         assert_eq!(Redactor::default().line("go --password 'a $b'"), "go --password [redacted]");
     }

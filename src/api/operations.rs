@@ -50,7 +50,8 @@ pub struct OperationRequest {
     pub project_root: PathBuf,
     #[serde(default)]
     pub state: Object,
-    /// Texts in the arguments that the caller knows to be secrets.
+    /// Texts in the arguments that the caller knows to be secrets. Where a reviewer is to read
+    /// them, each must be a whole plain word.
     #[serde(default, serialize_with = "send_all")]
     pub conceal: Vec<Secret>,
 }
@@ -96,7 +97,7 @@ pub struct Verification {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Decision {
-    /// It can be consumed now.
+    /// It can be consumed now, or this very request has consumed it.
     Allowed,
     Denied,
     Pending,

@@ -113,6 +113,12 @@ impl Event {
             _ => Ok(Value::from(cwd.join(path).to_string_lossy())),
         };
         let read = |path: &str| Ok((Tool::Read, Object::from([("path", place(path)?)])));
+        let search = |path: &str| match cwd.join(path).is_file() {
+            true => read(path),
+            false => {
+                Ok((Tool::Read, Object::from([("path", place(path)?), ("recursive", true.into())])))
+            }
+        };
         let write = |path: &str| {
             Ok((Tool::Write, Object::from([("path", place(path)?), ("change", json!(input))])))
         };
@@ -120,9 +126,9 @@ impl Event {
             "Read" => read(text("file_path")?),
             "NotebookRead" => read(text("notebook_path")?),
             "LSP" => read(text("filePath")?),
-            "Grep" | "LS" => read(folder()?),
+            "Grep" | "LS" => search(folder()?),
             "Glob" => {
-                read(&Path::new(folder()?).join(fixed_part(text("pattern")?)?).to_string_lossy())
+                search(&Path::new(folder()?).join(fixed_part(text("pattern")?)?).to_string_lossy())
             }
             "Write" | "Edit" | "MultiEdit" => write(text("file_path")?),
             "NotebookEdit" => write(text("notebook_path")?),

@@ -12,6 +12,7 @@ use crate::gate::hashes;
 use crate::ledger::{OperationId, Reason};
 use crate::manifest::{Digest, SkillId};
 use crate::policy::Object;
+use crate::redact::CONCEALED;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -134,6 +135,9 @@ fn describe(it: &Operation, page: &mut Page) {
     in_full("arguments", &it.arguments, page);
     page.field("project root", it.project_root.display());
     in_full("state", &it.state, page);
+    if serde_json::json!([it.arguments, it.state]).to_string().contains(CONCEALED) {
+        page.field("warning", "the proposer hid words as secrets, and they could be anything");
+    }
     page.field("expires", it.expires_at);
     page.field("nonce", &it.nonce);
     page.field("fingerprint", &it.fingerprint);

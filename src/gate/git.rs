@@ -40,15 +40,19 @@ pub fn state(root: &Path) -> Result<Object, String> {
         git
     };
     run(borrowing().args(["read-tree", commit]))?;
-    let listed =
-        run(borrowing().args("ls-files -z --modified --others --exclude-standard".split(' ')))?;
+    // A `.gitignore` can name itself, and one above the project reaches into it.
+    let list = "ls-files -z --modified --others --exclude-standard --exclude=!.gitignore -- .";
+    let above = root.ancestors().skip(1).take_while(|folder| folder.starts_with(top));
+    let above = (1..=above.count()).map(|depth| "../".repeat(depth) + ".gitignore");
+    let listed = run(borrowing().args(list.split(' ')).args(above))?;
 
     let paths: Vec<_> = listed.split(|&byte| byte == 0).filter(|path| !path.is_empty()).collect();
     if paths.len() > MAX_UNCOMMITTED {
         return Err(format!("over {MAX_UNCOMMITTED} files are neither committed nor ignored"));
     }
     let describe = |path: &[u8]| {
-        let hash = files::hash(root, Path::new(OsStr::from_bytes(path)));
+        let within = if path.starts_with(b"../") { Path::new(top) } else { root };
+        let hash = files::hash(within, &root.join(OsStr::from_bytes(path)));
         let hash = hash.map_or_else(|why| json!(why.to_string()), |digest| json!(digest));
         (str::from_utf8(path).map_or_else(|_| path.escape_ascii().to_string(), Into::into), hash)
     };
@@ -69,4 +73,34 @@ fn run(git: &mut Command) -> Result<Vec<u8>, String> {
         return Err(format!("git says: {}", String::from_utf8_lossy(&output.stderr).trim()));
     }
     Ok(output.stdout)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::manifest::Digest;
+
+    #[test]
+    fn an_uncommitted_gitignore_cannot_hide_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        let commit = "-c user.name=Test -c user.email=test@example.com commit --allow-empty -m one";
+        for line in ["init", commit] {
+            run(git(&top).args(line.split(' '))).unwrap();
+        }
+        fs::create_dir(top.join("lib")).unwrap();
+        fs::write(top.join("lib/new.py"), "").unwrap();
+        let hash = Digest::of(b"*");
+        for (file, root, listed) in [
+            ("lib/.gitignore", top.clone(), "lib/.gitignore"),
+            (".gitignore", top.clone(), ".gitignore"),
+            (".gitignore", top.join("lib"), "../.gitignore"),
+        ] {
+            fs::write(top.join(file), "*").unwrap();
+            assert_eq!(state(&root).unwrap()["uncommitted"], json!({listed: hash}));
+            fs::remove_file(top.join(file)).unwrap();
+        }
+    }
 }

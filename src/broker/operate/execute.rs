@@ -1,8 +1,9 @@
 //! Consuming an operation, which is durable before its effect, and recording what came of it.
 
+use super::propose::approvable;
 use super::review::cannot_be;
 use super::{content, decide, find, fingerprint, refuse, require_proposer, save, subject};
-use crate::api::{Code, Consumption, Operation, OperationStatus};
+use crate::api::{Code, Consumption, Decision, Operation, OperationStatus};
 use crate::broker::{Broker, Result};
 use crate::ledger::{Event, OperationId, OperationOutcome, Subject};
 use crate::policy::{ApprovalName, Call, Caller, Mandate, Refusal, Ruling};
@@ -28,8 +29,10 @@ impl Broker {
         it.move_to(OperationStatus::OutcomeUnknown);
         let about = Subject { run_id: now.run_id, ..subject(it) };
         let (operation_id, fingerprint) = (id.clone(), it.fingerprint.clone());
-        save(tx, caller, stored, about, Event::OperationConsumed { operation_id, fingerprint })
-            .await
+        let event = Event::OperationConsumed { operation_id, fingerprint };
+        let consumed = save(tx, caller, stored, about, event).await?;
+        // This reply is the leave to go ahead. To every later request, the operation is spent.
+        Ok(Operation { decision: Decision::Allowed, ..consumed })
     }
 
     /// The first report stands. The same one again changes nothing.
@@ -84,7 +87,7 @@ fn may_consume(
         return Err(changed("is for another tool or project root"));
     }
     if fingerprint(it, &content(it, arguments, state)) != it.fingerprint {
-        let is_same_state = Redactor::default().for_review(state) == *it.state;
+        let is_same_state = Redactor::default().state(state) == *it.state;
         return Err(changed(match is_same_state {
             true => "is for other arguments",
             false => "is bound to a state that has changed",
@@ -95,7 +98,8 @@ fn may_consume(
     if stored.approval != Some(approval) {
         return Err(changed("was proposed under an earlier approval of the skill"));
     }
-    match decide(&mandate, Call { tool, arguments, project_root }, state) {
+    let ruling = decide(&mandate, Call { tool, arguments, project_root }, state);
+    match approvable(ruling, arguments, state) {
         Ruling::Denied(denial) => Err(Refusal::OperationDenied(denial.to_string()).into()),
         Ruling::NeedsApproval { .. } if it.status != Approved => {
             Err(changed("was proposed before the rules came to ask for an approval"))

@@ -7,8 +7,8 @@ use crate::api::{Code, Decision, Operation, OperationRequest, OperationStatus};
 use crate::broker::{Broker, Result};
 use crate::ledger::{Event, OperationId};
 use crate::manifest::{Binding, Digest};
-use crate::policy::{Call, Caller, Denial, MAX_PATH_BYTES, Object, Ruling};
-use crate::redact::Redactor;
+use crate::policy::{Call, Caller, Denial, MAX_PATH_BYTES, Object, Ruling, Tool};
+use crate::redact::{Redactor, named_secrets};
 use crate::secret::random_hex;
 use crate::store::StoredOperation;
 use crate::time::Timestamp;
@@ -18,6 +18,8 @@ const MAX_PENDING: u64 = 100;
 /// For the state, and for arguments that a reviewer is to read.
 const MAX_KEPT_BYTES: usize = 256 << 10;
 const MAX_CONCEALED: usize = 100;
+const HIDES_TOO_MUCH: &str = "only a whole plain word can be hidden from a reviewer, and a value \
+    from `conceal` or from a secret variable is not one here; keep it out of the call";
 
 impl Broker {
     pub async fn propose_operation(
@@ -80,6 +82,16 @@ impl Broker {
         let OperationRequest { arguments, state, .. } = request;
         let mut redactor = Redactor::default();
         request.conceal.iter().for_each(|secret| redactor.learn(secret.clone()));
+        let ruling = match ruling {
+            Ruling::NeedsApproval { rule, .. } if redactor.would_mislead(&[arguments, state]) => {
+                Ruling::Denied(Denial::new(&rule, HIDES_TOO_MUCH))
+            }
+            ruling => ruling,
+        };
+        let named = named_secrets(arguments);
+        let secrets = || request.conceal.iter().chain(named.iter().take(MAX_CONCEALED));
+        secrets().for_each(|secret| redactor.learn(secret.clone()));
+
         let (status, rule, reason) = match ruling {
             Ruling::Allowed { rule } => (OperationStatus::Allowed, rule, None),
             Ruling::NeedsApproval { rule, .. } => (OperationStatus::Pending, rule, None),
@@ -87,7 +99,12 @@ impl Broker {
                 (OperationStatus::Denied, rule, Some(redactor.line(&denied.to_string())))
             }
         };
-        let shown = (status == OperationStatus::Pending).then(|| redactor.for_review(arguments));
+        let (shown_arguments, shown_state) = if status == OperationStatus::Pending {
+            let reviewer = Redactor::concealing(secrets(), &[arguments, state]);
+            (reviewer.for_review(arguments), reviewer.state(state))
+        } else {
+            (Default::default(), redactor.state(state))
+        };
         let proposed_at = Timestamp::now();
         let mut operation = Operation {
             operation_id: request.operation_id.clone().unwrap_or_else(OperationId::fresh),
@@ -100,9 +117,9 @@ impl Broker {
             manifest_hash: request.manifest_hash.clone(),
             caller: caller.name.clone(),
             tool: request.tool.clone(),
-            arguments: Object(shown.unwrap_or_default()),
+            arguments: Object(shown_arguments),
             project_root: request.project_root.components().collect(),
-            state: Object(redactor.for_review(state)),
+            state: Object(shown_state),
             expires_at: proposed_at + self.rules().operations.lifetime,
             nonce: random_hex::<16>(),
             proposed_at,
@@ -115,7 +132,9 @@ impl Broker {
         operation.move_to(status);
 
         // Any argument can be a secret, so the ledger gets their names and no value but a command.
-        let command = arguments.get("command").and_then(Value::as_str);
+        let is_recorded =
+            matches!(request.tool, Tool::Run | Tool::Shell) && named.len() <= MAX_CONCEALED;
+        let command = arguments.get("command").and_then(Value::as_str).filter(|_| is_recorded);
         let event = Event::OperationProposed {
             operation_id: operation.operation_id.clone(),
             decision: operation.decision.to_string(),
@@ -126,7 +145,7 @@ impl Broker {
             argument_names: arguments.keys().take(100).map(|name| redactor.line(name)).collect(),
             command: command.map(|command| redactor.line(command)),
             project_root: operation.project_root.display().to_string(),
-            state: operation.state.clone(),
+            state: Object(redactor.state(state)),
             expires_at: operation.expires_at,
         };
         let call = digest(&super::content(&operation, arguments, &Object::default()));
@@ -139,7 +158,7 @@ fn size(object: &Object) -> usize {
 }
 
 /// Denies what no approval could be tied to.
-fn approvable(ruling: Ruling, arguments: &Object, state: &Object) -> Ruling {
+pub(super) fn approvable(ruling: Ruling, arguments: &Object, state: &Object) -> Ruling {
     let Ruling::NeedsApproval { rule, bind: Binding { git_commit, files, .. } } = &ruling else {
         return ruling;
     };

@@ -18,7 +18,7 @@ pub enum Tool {
     Run,
     /// With a `command`.
     Shell,
-    /// With a `path`.
+    /// With a `path`, and `recursive` for the search of a folder.
     Read,
     /// With a `path`.
     Write,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::targets::Spellings;
-use super::{Mandate, Object, Tool};
+use super::{Call, Mandate, Tool};
 use crate::manifest::{Effect, OperationRule, Pattern};
 use crate::text::{fold_case, glob_matches};
 
@@ -27,18 +27,14 @@ pub fn rules_for<'a>(mandate: &'a Mandate, tool: &Tool) -> impl Iterator<Item = 
     })
 }
 
-pub fn applies(
-    rule: &OperationRule,
-    arguments: &Object,
-    spellings: &Spellings,
-) -> Result<bool, String> {
+pub fn applies(rule: &OperationRule, call: Call, spellings: &Spellings) -> Result<bool, String> {
     let (when, unless) = match rule.effect {
         Effect::Allow => (Stake::ForCall, Stake::AgainstCall),
         Effect::RequireApproval | Effect::Deny => (Stake::AgainstCall, Stake::ForCall),
     };
     let all_match = |patterns: &BTreeMap<String, Pattern>, stake| {
         patterns.iter().try_fold(true, |so_far, (name, pattern)| {
-            Ok::<_, String>(so_far && matches(name, pattern, arguments, spellings, stake)?)
+            Ok::<_, String>(so_far && matches(name, pattern, call, spellings, stake)?)
         })
     };
     Ok(all_match(&rule.when, when)?
@@ -48,18 +44,19 @@ pub fn applies(
 fn matches(
     name: &str,
     pattern: &Pattern,
-    arguments: &Object,
+    call: Call,
     spellings: &Spellings,
     stake: Stake,
 ) -> Result<bool, String> {
     let mut values = Vec::new();
-    gather(arguments, name, &mut values)?;
+    gather(call.arguments, name, &mut values)?;
+    let is_folder = name == "path" && call.is_search();
     let own_name = name.rsplit('.').next().unwrap_or(name);
     let mut verdicts = Vec::new();
     for value in values {
         let known = value.as_str().and_then(|text| spellings.get(&(own_name, text)));
         for value in known.map_or(std::slice::from_ref(value), Vec::as_slice) {
-            let verdict = fits(pattern, value, stake);
+            let verdict = fits(pattern, value, stake, is_folder);
             verdicts.push(verdict.ok_or_else(|| {
                 format!("the argument `{name}` is not of the type that the rule compares it with")
             })?);
@@ -99,18 +96,36 @@ fn gather<'a>(
 }
 
 /// `None` if the types differ: a tool may well read `"yes"` as `true`, or `"07"` as 7.
-fn fits(pattern: &Pattern, value: &Value, stake: Stake) -> Option<bool> {
+fn fits(pattern: &Pattern, value: &Value, stake: Stake, is_folder: bool) -> Option<bool> {
     match (pattern, value) {
         (_, Value::Null) => Some(false),
         (Pattern::Flag(wanted), Value::Bool(given)) => Some(wanted == given),
         (Pattern::Number(wanted), Value::Number(given)) => Some(given.as_i64()? == *wanted),
         (Pattern::Text(glob), Value::String(text)) => Some(match stake {
+            Stake::ForCall if is_folder => glob.ends_with('*') && glob_matches(glob, &stem(text)),
             Stake::ForCall => glob_matches(glob, text),
+            Stake::AgainstCall if is_folder => reaches_into(&fold_case(glob), &fold_case(text)),
             Stake::AgainstCall => glob_matches(&fold_case(glob), &fold_case(text)),
         }),
         (Pattern::AnyOf(patterns), _) => {
-            patterns.iter().filter_map(|pattern| fits(pattern, value, stake)).max()
+            patterns.iter().filter_map(|pattern| fits(pattern, value, stake, is_folder)).max()
         }
         _ => None,
     }
+}
+
+/// How every path beneath a folder starts. The project root is the empty text.
+fn stem(folder: &str) -> String {
+    if folder.is_empty() { String::new() } else { format!("{}/", folder.trim_end_matches('/')) }
+}
+
+/// Whether the glob matches the folder, or could match a path beneath it.
+fn reaches_into(glob: &str, folder: &str) -> bool {
+    if folder.is_empty() {
+        return !glob.starts_with('/');
+    }
+    let stem = stem(folder);
+    glob_matches(glob, folder)
+        || glob.starts_with(&stem)
+        || glob.split_once('*').is_some_and(|(start, _)| stem.starts_with(start))
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod matching;
+mod names;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,13 @@ pub struct Call<'a> {
     pub tool: &'a Tool,
     pub arguments: &'a Object,
     pub project_root: &'a Path,
+}
+
+impl Call<'_> {
+    /// Whether it reads all that is beneath its `path`.
+    fn is_search(&self) -> bool {
+        *self.tool == Tool::Read && self.arguments.get("recursive").is_some_and(|it| *it != false)
+    }
 }
 
 /// Says where an absolute path leads on the machine that would carry out the call.
@@ -89,7 +97,7 @@ impl Mandate {
 
         let mut applying = Vec::new();
         for rule in matching::rules_for(self, call.tool) {
-            let applies = matching::applies(rule, call.arguments, &spellings);
+            let applies = matching::applies(rule, call, &spellings);
             if applies.map_err(|why| Denial::new(&rule.name, why))? {
                 applying.push(rule);
             }

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use url::Url;
 
+use super::names::{self, Noun};
 use super::{Call, Denial, Follow, Mandate, Tool};
 use crate::manifest::{FilePath, TargetRule};
 use crate::policy::{Denied, Route, judge_name};
@@ -14,24 +15,6 @@ use crate::text::{fold_case, is_invisible};
 const MAX_REDIRECTS: usize = 10;
 const MAX_TARGETS: usize = 10_000;
 pub const MAX_PATH_BYTES: usize = 4096;
-
-/// The last word of the name of an argument that is a path, as in `file_path` or `outputDir`.
-const PATH_WORDS: [&str; 12] = [
-    "path",
-    "paths",
-    "filepath",
-    "file",
-    "files",
-    "filename",
-    "filenames",
-    "dir",
-    "dirs",
-    "directory",
-    "folder",
-    "cwd",
-];
-/// Arguments that are a path for one tool, and an environment or a language for the next.
-const VAGUE_NAMES: [&str; 7] = ["target", "targets", "source", "src", "destination", "dest", "dst"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -64,11 +47,15 @@ pub fn judge<'a>(
     let mut places = Places { mandate, root: call.project_root, rules, follow };
     let mut spellings = Spellings::new();
     for (name, text, kind) in targets {
-        let forms = match kind {
+        let mut forms = match kind {
             Kind::Url => vec![judge_url(mandate, method, text).map_err(|it| it.by("targets"))?],
             Kind::Path(access) => places.judge(text, Some(access))?,
             Kind::Vague => places.judge(text, None)?,
         };
+        // A search from above the root takes in the project, whose paths start at the root.
+        if call.is_search() && forms.iter().any(|form| call.project_root.starts_with(form)) {
+            forms.push(String::new());
+        }
         spellings.insert((name, text), forms.into_iter().map(Value::from).collect());
     }
     Ok(spellings)
@@ -118,18 +105,15 @@ fn kind_of(name: &str, text: &str, rules: &[&TargetRule]) -> Option<Kind> {
         let has = |names: &BTreeSet<String>| names.iter().any(|it| fold_case(it) == folded);
         rules.iter().filter_map(|rule| list(rule).as_ref().map(has)).max()
     };
-    let last_word = name.rfind(|c: char| !c.is_lowercase()).and_then(|at| name.get(at..));
-    let last_word = fold_case(last_word.unwrap_or(name).trim_start_matches(['_', '-']));
-    let is_usual =
-        [&folded, folded.rsplit('_').next()?, &last_word].map(|it| PATH_WORDS.contains(&it));
+    let noun = Noun::of(name);
     let could_be_path = text.len() <= MAX_PATH_BYTES && !text.contains('\n');
     let is_path = listed(|rule| &rule.paths);
-    if listed(|rule| &rule.urls).unwrap_or(matches!(&*folded, "url" | "urls")) {
+    if listed(|rule| &rule.urls).unwrap_or(is_path != Some(true) && noun.is_url(text)) {
         Some(Kind::Url)
-    } else if is_path.unwrap_or(is_usual.contains(&true)) {
+    } else if is_path.unwrap_or(noun.is_path()) {
         Some(Kind::Path(Access::Unknown))
     } else {
-        let is_vague = is_path.is_none() && VAGUE_NAMES.contains(&&*folded);
+        let is_vague = is_path.is_none() && names::is_vague(name);
         let climbs = Path::new(text).components().any(|step| step == Component::ParentDir);
         (is_vague && (climbs || could_be_path && !text.contains("://"))).then_some(Kind::Vague)
     }

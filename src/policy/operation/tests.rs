@@ -159,11 +159,18 @@ fn a_target_stays_in_the_project_and_in_what_is_granted() {
         ("file:///etc/passwd", "deny targets"),
         ("docs/loop", "deny targets"),
     ];
-    for name in ["path", "file_path", "outputDir", "FILE"] {
+    let names = "path file_path outputDir FILE outfile logfile workdir dirpath filepaths \
+        directories folders file_name fileNames file2 indexPath reproFile";
+    for name in names.split(' ') {
         judges(&reader, "go", name, &cases);
     }
     judges(&reader, "@read", "path", &cases);
-    judges(&reader, "go", "profile", &[("../x", "allow manifest")]);
+    for name in ["profile", "awsProfiles", "profile_name", "PROFILE", "xpath", "curl", "link"] {
+        judges(&reader, "go", name, &[("../x", "allow manifest")]);
+    }
+    for name in ["url", "webhook_url", "imageURLs", "baseurl", "redirect_uri", "endpoint"] {
+        judges(&reader, "go", name, &[("https://other.test/", "deny targets")]);
+    }
     judges(&reader, "go", "target", &[("prod", "allow manifest"), ("out", "deny project_root")]);
     assert_eq!(verdict(&reader, "go", json!({"edits": [{"path": "../x"}]})), "deny project_root");
     assert_eq!(verdict(&reader, "@read", json!({})), "deny targets");
@@ -173,6 +180,30 @@ fn a_target_stays_in_the_project_and_in_what_is_granted() {
     judges(&remote, "go", "path", &[("/repos/acme", "allow manifest")]);
     judges(&remote, "go", "page", &[("docs/a", "allow manifest"), ("src/a", "deny targets")]);
     judges(&remote, "@read", "path", &[("docs/a", "deny targets")]);
+}
+
+#[test]
+fn a_search_is_held_to_every_rule_that_could_match_beneath_its_folder() {
+    for (condition, folder, is_denied) in [
+        ("when = { path = '*.pem' }", "docs", true),
+        ("when = { path = 'docs/Keys/*' }", "docs", true),
+        ("when = { path = 'docs/key' }", "docs", true),
+        ("when = { path = 'docs/*.pem' }", "alias", true),
+        ("when = { path = 'docs/key' }", ".", true),
+        ("when = { path = 'docs/key' }", "/", true),
+        ("when = { path = 'docs/*' }", "doc", false),
+        ("when = { path = '/etc/*' }", ".", false),
+        ("unless = { path = 'docs/*' }", "docs", false),
+        ("unless = { path = '*.md' }", "a.md", true),
+    ] {
+        let text = rule("no", "deny", condition).replace("'go'", "'@read'");
+        let mut mandate = mandate(json!({"files": {"read": ["${WORKSPACE}"]}}), &text);
+        mandate.manifest.files.read.extend([crate::manifest::FilePath::Absolute("/".into())]);
+        mandate.private_paths.clear();
+        let verdict = verdict(&mandate, "@read", json!({"path": folder, "recursive": true}));
+        let expected = if is_denied { "deny no" } else { "allow manifest" };
+        assert_eq!(verdict, expected, "{condition} {folder}");
+    }
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn an_approval_is_for_one_use_of_exactly_what_another_key_saw() {
         project.consume("one", change).fails(409, "operation_changed");
     }
     project.world.api.post("operations/one/consume", call()).fails(403, "not_proposer");
-    project.consume("one", json!({})).ok();
+    assert_eq!(project.consume("one", json!({})).ok()["decision"], "allowed");
 
     project.world.broker.restart();
     assert!(
@@ -135,6 +135,13 @@ fn an_approval_ends_with_its_time_its_rule_and_its_skill() {
     assert!(
         project.consume("ruled-out", json!({})).fails(403, "operation_denied").contains("freeze")
     );
+
+    project.set_rules(
+        "[[operations.rules]]\nname = 'tied'\ntool = '*'\neffect = 'require_approval'
+        bind = { files = ['lock'] }",
+    );
+    let refusal = project.consume("ruled-out", json!({})).fails(403, "operation_denied");
+    assert!(refusal.contains("binds `lock`"), "{refusal}");
 
     project.set_rules("[operations]\nlifetime = '8s'");
     project.propose("late", json!({})).ok();
@@ -217,7 +224,8 @@ fn a_reviewer_sees_the_call_and_the_ledger_none_of_its_secrets() {
     let shown = shown.says("OPS-1").says("plain-words").says("$(evil)").says("a1").stdout;
     assert!(!shown.contains("hidden-") && !shown.contains('\u{1b}'), "{shown}");
     let ledger = project.whole_ledger();
-    assert!(ledger.contains("push --token [redacted]"));
+    assert!(shown.contains("[hidden by the proposer]") && shown.contains("warning"), "{shown}");
+    assert!(!ledger.contains("push --token"));
     assert!(!ledger.contains("hidden-") && !ledger.contains("plain-words"), "{ledger}");
 
     let approve = ["operations", "approve", &id, "--fingerprint", &fingerprint];
@@ -232,4 +240,27 @@ fn a_reviewer_sees_the_call_and_the_ledger_none_of_its_secrets() {
         .api
         .post(&format!("operations/{id}/consume"), with(call(), json!({"arguments": arguments})));
     assert!(refused.fails(403, "operation_denied").contains("not today"));
+}
+
+#[test]
+fn a_proposer_cannot_pass_a_command_off_as_a_secret() {
+    let project = Project::new(L3, "");
+    let (command, tail) = ("make release; rm -rf data", "; rm -rf data");
+    let told = json!({"arguments": {"command": command}, "conceal": [tail]});
+    let told = project.propose("told", told).ok();
+    assert_eq!(told["decision"], "denied");
+    assert!(text(&told["reason"]).contains("whole plain word"), "{told}");
+    let named = json!({"arguments": {"command": command, "password": tail}});
+    assert_eq!(project.propose("named", named).ok()["arguments"]["command"], command);
+}
+
+#[test]
+fn a_recorded_command_holds_no_secret() {
+    let project = Project::new("shell: true", "");
+    let command = "enter Hunter3Hunter3; mysql -pHunter2Hunter2";
+    let arguments = json!({"command": command, "password": "Hunter3Hunter3"});
+    project.propose("one", json!({"tool": "@shell", "arguments": arguments})).ok();
+    let ledger = project.whole_ledger();
+    assert!(ledger.contains("enter [redacted]; mysql -p[redacted]"), "{ledger}");
+    assert!(!ledger.contains("Hunter"), "{ledger}");
 }

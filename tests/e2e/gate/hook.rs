@@ -106,6 +106,16 @@ fn an_approved_command_passes_once_and_the_hook_cannot_be_written_away() {
 }
 
 #[test]
+fn a_search_does_not_go_round_a_rule_on_reading() {
+    let rules = "[[operations.rules]]\nname = 'no-keys'\ntool = '@read'\neffect = 'deny'
+        when = { path = '*.pem' }";
+    let project = Project::new(MANIFEST, rules);
+    project.write("docs/a", "");
+    project.ask("Grep", json!({"pattern": "x", "path": "docs"})).exits(2).says("no-keys");
+    project.ask("Grep", json!({"pattern": "x", "path": "docs/a"})).exits(0);
+}
+
+#[test]
 fn every_failure_blocks() {
     let project = Project::new(MANIFEST, "");
     let allowed = project.event("Read", json!({"file_path": "docs/a"}));
