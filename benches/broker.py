@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -71,6 +72,14 @@ class Broker:
         """A new skill whose token may read one path."""
         name = f"reader-{secrets.token_hex(4)}"
         return self.add(name, {"credentials": {"vault": own_path(name)}})
+
+    def wait_until_idle(self) -> None:
+        """So that what it does after a rush is not charged to whatever is measured next."""
+        stat = Path(f"/proc/{self.pid}/stat")
+        before, ticks = -9, 0
+        while ticks - before > 2:
+            time.sleep(0.4)
+            before, ticks = ticks, sum(map(int, stat.read_text().split()[13:15]))
 
     @contextmanager
     def replica(self) -> Iterator["Broker"]:

@@ -27,6 +27,7 @@ def cut(tokens: int) -> float:
     with start_vault(raft=True) as vault, start_broker(vault) as broker:
         skill = broker.add_reader()
         token = broker.issue(skill).repeat(tokens)[-1]["client_token"]
+        broker.wait_until_idle()
         was_denied = is_denied(broker, token)
         time = milliseconds(broker.revoke(skill).once)
         if was_denied or not is_denied(broker, token):

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from .broker import start_broker
+from .broker import Broker, start_broker
 from .measure import Relative, Row, Size, at_least, interleave
 from .system import Call, run
 from .vault import start_vault
@@ -24,9 +24,13 @@ def per_second(call: Call, seconds: int) -> float:
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
-def rates(size: Size, calls: Mapping[str, Call]) -> dict[str, float]:
-    loads = {name: partial(per_second, call, size.of(2, 1)) for name, call in calls.items()}
-    return interleave(size.of(5, 1), loads)
+def rates(size: Size, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, float]:
+    def sample(call: Call) -> float:
+        for broker in brokers:
+            broker.wait_until_idle()
+        return per_second(call, size.of(2, 1))
+
+    return interleave(size.of(3, 1), {name: partial(sample, call) for name, call in calls.items()})
 
 
 def rows(size: Size) -> Iterator[Row]:
@@ -41,6 +45,6 @@ def rows(size: Size) -> Iterator[Row]:
             start_broker(vault) as broker,
         ):
             calls = {"skillkey": broker.issue(broker.add_reader()), "bare Vault": bare.bare_mint()}
-            others = rates(size, calls)
+            others = rates(size, calls, broker)
         work, ours = f"Tokens a second, Vault {where}", others.pop("skillkey")
         yield Relative(work, ours, "/s", at_least(share), "bare Vault", others)

@@ -87,6 +87,17 @@ CREATE INDEX credentials_open_by_approval ON credentials (approval) WHERE dead_a
 CREATE INDEX credentials_unexplained ON credentials (dead_at) WHERE state = 'ended_unknown';
 CREATE INDEX credentials_miscounted ON credentials (counted_at) WHERE uses_counted > uses_seen;
 
+CREATE TABLE holdings (
+    skill_id       TEXT NOT NULL,
+    digest         TEXT NOT NULL, -- of all but `since`
+    manifest_hash  TEXT NOT NULL,
+    caller         TEXT NOT NULL,
+    for_supervisor BIGINT NOT NULL,
+    scope          TEXT NOT NULL,
+    since          BIGINT NOT NULL,
+    PRIMARY KEY (skill_id, digest)
+);
+
 CREATE TABLE leases (
     lease_key     TEXT PRIMARY KEY, -- its ID, or for a certificate that of its request
     credential_id TEXT NOT NULL,

@@ -98,20 +98,6 @@ impl super::sql::FromRow for CredentialView {
     }
 }
 
-/// Paths that some token of a version reached, and in whose hands.
-pub struct Holding {
-    pub skill_id: SkillId,
-    pub manifest_hash: ManifestHash,
-    pub caller: KeyName,
-    pub for_supervisor: bool,
-    pub scope: BTreeSet<VaultPath>,
-    pub since: Timestamp,
-    /// Vault counted uses that the audit log does not show.
-    pub has_unseen_uses: bool,
-}
-
-named_row!(Holding { skill_id, manifest_hash, caller, for_supervisor, since, has_unseen_uses } json { scope });
-
 /// The credentials that a revocation is aimed at.
 pub(super) fn within(target: &Target, conditions: Conditions) -> Conditions {
     conditions
@@ -270,18 +256,6 @@ impl Db {
         );
         self.all(&sql, params![before]).await
     }
-
-    pub async fn holdings(&mut self, target: &Target, until: Timestamp) -> Result<Vec<Holding>> {
-        let only = within(target, Conditions::default()).and("requested_at <=", Some(until));
-        let sql = format!(
-            "SELECT skill_id, manifest_hash, caller, for_supervisor, scope, min(requested_at) AS since,
-                    count(*) FILTER (WHERE uses_counted > uses_seen) AS has_unseen_uses
-             FROM credentials c WHERE accessor IS NOT NULL AND state <> 'failed' AND {}
-             GROUP BY skill_id, manifest_hash, caller, for_supervisor, scope",
-            only.sql()
-        );
-        self.all(&sql, only.params).await
-    }
 }
 
 impl Tx {
@@ -300,6 +274,7 @@ impl Tx {
         let id = &active.credential_id;
         let stands = self.stop_minting(id) || self.count(sql, params![id]).await? > 0;
         if stands {
+            self.add_holding(active).await?;
             self.queue(active);
         }
         Ok(stands)

@@ -6,6 +6,7 @@ mod audit;
 mod connect;
 mod credentials;
 mod findings;
+mod holdings;
 mod keys;
 mod leases;
 mod ledger;
@@ -22,7 +23,7 @@ mod writer;
 
 pub use audit::{Coverage, Silence};
 pub use connect::{Location, Store};
-pub use credentials::{Credential, Holding};
+pub use credentials::Credential;
 pub use leases::Lease;
 pub use ledger::StoredEntry;
 pub use operations::StoredOperation;
