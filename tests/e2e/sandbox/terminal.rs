@@ -28,7 +28,8 @@ impl Terminal {
         let run = format!("{} run {} --", text(&case.binary()), text(&case.skill(WRITER).dir));
         let mut shell = case.command("setsid");
         shell
-            .args(["--ctty", "bash", "--norc", "--noediting", "-ib"])
+            // Whoever started the tests may be ignoring the keys' signals, as a background job does.
+            .args(["--ctty", "env", "--default-signal", "bash", "--norc", "--noediting", "-ib"])
             .env("RUN", run)
             .env("PS1", "% ");
         let shell = shell.stdin(side()).stdout(side()).stderr(side()).start();
@@ -98,15 +99,20 @@ fn keys_and_window_sizes_reach_the_command() {
 fn ctrl_z_stops_the_whole_run_and_fg_resumes_it() {
     as_each_user(|case| {
         let mut terminal = Terminal::open(case);
-        let script =
-            "setsid sleep 120 & echo ready; read a; echo got $a; kill -TSTP 0; read a; exit 3";
+        // `sleep` waking up can interrupt `kill`.
+        let script = "setsid sleep 120 & echo ready; read a; echo got $a; until kill -TSTP 0; do :; done; read a; exit 3";
+        let resumed = || eventually("both processes are awake", || states(case) == "S\nS\n");
         terminal.press(&format!("$RUN sh -c '{script}' $PWD\n")).shows("ready");
         terminal.press("\x1a").shows("Stopped");
         eventually("both processes are stopped", || states(case) == "T\nT\n");
-        terminal.press("fg\n").shows("sleep").press("it\n").shows("got it").shows("Stopped");
+        terminal.press("fg\n").shows("sleep");
+        resumed();
+        terminal.press("it\n").shows("got it").shows("Stopped");
         // In the background, reading the terminal stops it.
         terminal.press("bg\n").shows("Stopped");
-        terminal.press("fg; echo status $?\n").shows("sleep").press("\n").shows("status 3");
+        terminal.press("fg; echo status $?\n").shows("sleep");
+        resumed();
+        terminal.press("\n").shows("status 3");
     });
 }
 
