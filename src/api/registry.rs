@@ -111,7 +111,8 @@ pub struct Activated {
     pub version: Version,
     pub policy_revision: String,
     pub self_reviewed: bool,
-    /// The skill's approvals that were active until now, as they stand after this one.
+    /// The skill's approvals that were active until now and the proposals that this one ended, as
+    /// they stand after it.
     pub replaced: Vec<Approval>,
 }
 
@@ -129,6 +130,8 @@ pub struct SkillSummary {
     pub expires_at: Option<Timestamp>,
     /// Whether it is approved for less than two weeks more.
     pub expires_soon: bool,
+    /// Whether its approval was applied as code, as a renewal then should be.
+    pub as_code: bool,
     /// Why the operator's rules refuse it credentials, although it is approved.
     pub misfit: Option<String>,
     pub pending_versions: u64,

@@ -159,7 +159,8 @@ impl Broker {
     }
 }
 
-/// Supersedes the skill's active approvals, at once or after the time that `new` leaves them.
+/// Supersedes the skill's active approvals, at once or after the time that `new` leaves them. A new
+/// version also ends the proposals for others, which were reviewed without it and would undo it.
 async fn replace_earlier(
     tx: &mut Tx,
     caller: &Caller,
@@ -168,10 +169,17 @@ async fn replace_earlier(
 ) -> Result<Vec<Approval>> {
     let kept = new.keep_previous_seconds.map(|seconds| Duration::from_secs(seconds.into()));
     let mut earlier = tx.uncleared_approvals(Some(&new.skill_id)).await?;
-    earlier.retain(|old| old.state == ApprovalState::Active);
+    earlier.retain(|old| match old.state {
+        ApprovalState::Proposed => !is_renewal && old.manifest_hash != new.manifest_hash,
+        state => state == ApprovalState::Active,
+    });
     for old in &mut earlier {
         let is_other_version = old.manifest_hash != new.manifest_hash;
         match kept {
+            _ if old.state == ApprovalState::Proposed => {
+                old.state = ApprovalState::Abandoned;
+                tx.end_approval(caller, old, old.state).await?;
+            }
             Some(kept) if is_other_version => {
                 old.expires_at = old.expires_at.min(Timestamp::now() + kept);
                 old.replaced = true;
@@ -192,6 +200,12 @@ async fn replace_earlier(
 async fn proposal(db: &mut Db, caller: &Caller, name: &ApprovalName) -> Result<Approval> {
     match db.approval(name).await?.filter(|approval| approval.reviewer == caller.name) {
         Some(approval) if approval.state == ApprovalState::Proposed => Ok(approval),
+        Some(Approval { state: ApprovalState::Abandoned, .. }) => {
+            Err(Code::Conflict.because(format_args!(
+                "approval {name} is already abandoned: it was withdrawn, waited too long, or another \
+                 version was approved since; approve again if this version is still wanted"
+            )))
+        }
         Some(Approval { state, .. }) => {
             Err(Code::Conflict.because(format_args!("approval {name} is already {state}")))
         }

@@ -51,7 +51,7 @@ impl Broker {
             Some(old) => (
                 db.files(old).await?,
                 new.beyond(&old.manifest),
-                Allowance { manifest: &old.manifest, ..new }.beyond(new.manifest),
+                Allowance { manifest: &old.manifest, ..new }.lost_in(new.manifest),
             ),
             None => (FileDigests::default(), Vec::new(), Vec::new()),
         };
@@ -174,6 +174,7 @@ fn summarise(
         expires_at,
         expires_soon: leading.standing() == Standing::Approved
             && expires_at.is_some_and(|end| end.remaining() < EXPIRY_NOTICE),
+        as_code: leading.approval.as_ref().is_some_and(|approval| approval.as_code),
         misfit: misfit(leading, rules).map(|why| why.to_string()),
         pending_versions: pending.count() as u64,
         live_credentials: live(&leading.skill_id).unwrap_or(0),

@@ -200,6 +200,10 @@ fn report(output: Output, activated: &Activated) -> Result<ExitCode, Failure> {
                 let (hash, until) = (&old.manifest_hash, old.expires_at);
                 page.field("previous", format_args!("{hash:.12} stays valid until {until}"));
             }
+            if old.state == ApprovalState::Abandoned {
+                let hash = &old.manifest_hash;
+                page.field("abandoned", format_args!("the waiting approval of {hash:.12}"));
+            }
             if old.as_code {
                 let when = "from your code once its last token has ended";
                 page.field("remove", format_args!("the role and policies {}* {when}", old.name()));

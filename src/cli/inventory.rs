@@ -40,7 +40,8 @@ fn advise(page: &mut Page, skill: &SkillSummary) {
         page.line(format_args!("{id} gets no credentials: {misfit}"));
     } else if skill.expires_soon {
         let hash = or_dash(manifest_hash.as_ref());
-        page.line(format_args!("Renew {id} without an outage: skillkey approve {id} {hash}"));
+        let how = if skill.as_code { " --print terraform  # or shell" } else { "" };
+        page.line(format_args!("Renew {id} without an outage: skillkey approve {id} {hash}{how}"));
     }
 }
 

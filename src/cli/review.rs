@@ -127,7 +127,11 @@ impl Sheet {
                 let none = || changed_files.is_empty().then(|| "none".to_owned());
                 let since = format!("Files changed since the approved version, {hash:.12}:");
                 section(page, &since, files.chain(more).chain(none()));
-                section(page, "Narrowed. It may no longer:", &self.review.narrowed);
+                section(
+                    page,
+                    "Narrowed. It loses all or part of its right to:",
+                    &self.review.narrowed,
+                );
                 section(page, "WIDENED. It may now also:", &self.review.widened);
                 if self.review.widened.is_empty() {
                     page.line("");

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::clues::{Clues, Need, Origin, record};
+use super::clues::{Clues, Need, Origin};
 use super::{known, shell};
-use crate::manifest::{PackagePath, SnapshotFile, pattern};
+use crate::manifest::pattern;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -44,45 +44,7 @@ impl Language {
     }
 }
 
-pub struct Script<'a> {
-    path: &'a PackagePath,
-    language: Language,
-    interpreter: Option<String>,
-}
-
-impl<'a> Script<'a> {
-    pub fn of(file: &'a SnapshotFile) -> Option<Self> {
-        let first_line = file.bytes.split(|byte| *byte == b'\n').next()?.strip_prefix(b"#!");
-        let named = first_line.and_then(|line| {
-            let words = str::from_utf8(line).ok()?.split_whitespace();
-            let mut names = words.filter_map(|word| word.rsplit('/').next());
-            names.find(|name| *name != "env" && !name.starts_with('-'))
-        });
-        let by_extension =
-            file.path.as_str().rsplit_once('.').and_then(|(_, end)| Language::named(end));
-        let (language, interpreter) = match (named, by_extension) {
-            (Some(name), _) if known::SHELLS.has(name) => (Language::Shell, named),
-            (Some(_), _) => (Language::Other { interpreter: None }, named),
-            (None, Some(language @ Language::Other { interpreter })) => (language, interpreter),
-            (None, language) => (language?, Some("bash")),
-        };
-        Some(Self { path: &file.path, language, interpreter: interpreter.map(str::to_owned) })
-    }
-}
-
 impl Clues {
-    pub(super) fn read_script(&mut self, script: &Script, text: &str) {
-        let origin = Origin::start(script.path, 1);
-        if let Some(interpreter) = &script.interpreter {
-            self.program(interpreter, Need::Used, origin.by("its interpreter"));
-            let file = format!("$SKILL_DIR/{}", script.path);
-            if !file.ends_with("__init__.py") {
-                self.command.get_or_insert_with(|| vec![interpreter.clone(), file]);
-            }
-        }
-        self.read_code(script.language, text, origin);
-    }
-
     /// `origin` is that of the first line.
     pub(super) fn read_code(&mut self, language: Language, text: &str, origin: Origin) {
         static INSTALL: LazyLock<Regex> = pattern!(
@@ -99,7 +61,8 @@ impl Clues {
         let numbered = || (origin.line..).map(|line| origin.at(line)).zip(lines.iter().copied());
 
         numbered().for_each(|(origin, line)| self.find_hosts(line, origin));
-        self.find_protected_files(&code, is_shell, numbered());
+        self.find_curl_hosts(&code, origin);
+        self.find_protected_files(&code, is_shell, origin);
         if is_shell {
             self.find_shell_variables(&code, numbered());
             self.find_commands(&code, language == Language::Shell, origin);
@@ -117,6 +80,7 @@ impl Clues {
             .any(|way| code.contains(way))
         {
             numbered().for_each(|(origin, line)| self.find_variables(line, is_shell, origin));
+            self.find_unpacked_variables(&code, origin);
         }
     }
 
@@ -127,17 +91,36 @@ impl Clues {
         static MESSAGE: LazyLock<Regex> = pattern!(
             r#"^\s*(?:print\(f?|console\.\w+\(|raise \w+\(f?|throw new \w+\(|sys\.exit\(f?|echo )["'`][^"'`$]*://|(?:Referer|User-Agent)["']?\s*:"#
         );
-        static CURL: LazyLock<Regex> =
-            pattern!(r#"\bcurl\s+(?:-[sSLf]+\s+)*["']?([\w-]+(?:\.[\w-]+)+)/"#);
         if !line.contains('.') {
             return;
         }
         let bare = BARE.captures_iter(line).map(|found| found[1].to_owned());
-        let schemeless = CURL.captures_iter(line).map(|found| format!("{}:80", &found[1]));
-        let found: Vec<_> = hosts(line).chain(bare).chain(schemeless).collect();
+        let found: Vec<_> = hosts(line).chain(bare).collect();
         let is_message = !found.is_empty() && MESSAGE.is_match(line);
         for host in found {
             self.host(&host, if is_message { Need::Mentioned } else { Need::Used }, origin);
+        }
+    }
+
+    /// Given no scheme, curl speaks plain HTTP.
+    fn find_curl_hosts(&mut self, code: &str, origin: Origin) {
+        static CURL: LazyLock<Regex> = pattern!(
+            r#"(?x) \bcurl (?:[\ \t]|\\\n)+
+            (?: (?: -[sSLfikvgGI]+ | -X[A-Z]+ | --(?:silent|show-error|fail[\w-]*|location|compressed|get)
+                  | -[\w-]+ [\ \t]+ (?:"[^"]*"|'[^']*'|[^\s"'|;])+ )
+                (?:[\ \t]|\\\n)+ )*
+            ["']? ([\w-]+(?:\.[\w-]+)+) (:[0-9]+)? (?:[/?"'\s]|$)"#
+        );
+        for (origin, found) in located(&CURL, code, origin) {
+            let port = found.get(2).map_or(":80", |port| port.as_str());
+            self.host(&format!("{}{port}", &found[1]), Need::Used, origin);
+        }
+    }
+
+    fn find_unpacked_variables(&mut self, code: &str, origin: Origin) {
+        static UNPACKED: LazyLock<Regex> = pattern!(r"\{([^{}]*)\}\s*=\s*(?:process|Bun)\.env\b");
+        for (origin, found) in located(&UNPACKED, code, origin) {
+            secret_names(&found[1]).for_each(|name| self.variable(name, Need::Used, origin));
         }
     }
 
@@ -148,9 +131,6 @@ impl Clues {
         static QUOTED: LazyLock<Regex> = pattern!(r#"["']([A-Z][A-Z0-9]*_[A-Z0-9_]+)["']"#);
         for found in READ.captures_iter(line) {
             self.variable(only_group(&found), Need::Used, origin);
-        }
-        if let Some((names, _)) = line.split_once("} = process.env") {
-            secret_names(names).for_each(|name| self.variable(name, Need::Used, origin));
         }
         // Many scripts read their variables through a function of their own.
         for found in QUOTED.captures_iter(line).filter(|found| known::sounds_secret(&found[1])) {
@@ -222,30 +202,6 @@ impl Clues {
             }
         }
     }
-
-    fn find_protected_files<'a>(
-        &mut self,
-        code: &str,
-        is_shell: bool,
-        lines: impl Iterator<Item = (Origin<'a>, &'a str)>,
-    ) {
-        static FILE: LazyLock<Regex> =
-            pattern!(r"(>\s*\S*|\btee\b.*?)?\b((?:SOUL|MEMORY|AGENTS)\.md)\b");
-        static WRITES: LazyLock<Regex> = pattern!(
-            r#"open\(.*["'][wa]\+?["']|write_text\(|(?:write|append)File|File\.write|>>\s*"?\$"#
-        );
-        if !code.contains(".md") {
-            return;
-        }
-        let writes_a_file = WRITES.is_match(code);
-        for (origin, line) in lines {
-            for found in FILE.captures_iter(line) {
-                let is_written = writes_a_file || (is_shell && found.get(1).is_some());
-                let files = if is_written { &mut self.written } else { &mut self.read };
-                record(files, found[2].to_owned(), Need::Used, origin);
-            }
-        }
-    }
 }
 
 /// The hosts of the URLs in `text`, with their ports. A first label that is filled in later
@@ -276,8 +232,23 @@ pub fn secret_names(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The matches in `code`, which starts at `origin`, each with the line where it begins.
+pub fn located<'a>(
+    pattern: &Regex,
+    code: &'a str,
+    mut origin: Origin<'a>,
+) -> impl Iterator<Item = (Origin<'a>, Captures<'a>)> {
+    let mut counted = 0;
+    pattern.captures_iter(code).map(move |found| {
+        let start = found.get_match().start();
+        origin.line += code[counted..start].matches('\n').count();
+        counted = start;
+        (origin, found)
+    })
+}
+
 /// The first group that took part in a match.
-fn only_group<'a>(found: &Captures<'a>) -> &'a str {
+pub fn only_group<'a>(found: &Captures<'a>) -> &'a str {
     found.iter().skip(1).flatten().next().map_or("", |group| group.as_str())
 }
 

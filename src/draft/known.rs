@@ -57,6 +57,17 @@ pub fn service(variable: &str) -> Option<(&'static str, Option<&'static str>)> {
     Some((host, *prefix))
 }
 
+/// Whether a secret is known to be for one service, or for something that is no web API at all.
+pub fn has_its_own_service(variable: &str) -> bool {
+    const OWNERS: Words = Words(
+        "AWS AZURE GCP GITHUB OPENAI ANTHROPIC SLACK STRIPE NPM PYPI SSH SMTP \
+         DB DATABASE PG POSTGRES MYSQL MONGO MONGODB REDIS",
+    );
+    service(variable).is_some()
+        || variable.split('_').next().is_some_and(|first| OWNERS.has(first))
+        || ["_DB_PASSWORD", "_DATABASE_URL"].iter().any(|end| variable.ends_with(end))
+}
+
 const SECRET_WORDS: Words = Words(
     "KEY APIKEY TOKEN SECRET PASSWORD PASSWD PASS PASSPHRASE PAT JWT COOKIE AUTH BEARER \
      CREDENTIAL DSN WEBHOOK",

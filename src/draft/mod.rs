@@ -8,21 +8,18 @@ mod code;
 mod front_matter;
 mod known;
 mod markdown;
+mod protected;
 mod render;
+mod script;
 mod shell;
 #[cfg(test)]
 mod tests;
 
 use serde::Serialize;
 
-use crate::manifest::{
-    EnvName, Instructions, PackagePath, Rules, SkillId, Snapshot, VaultPath, plain_lines,
-};
+use crate::manifest::{EnvName, Instructions, PackagePath, Rules, SkillId, Snapshot, VaultPath};
 use clues::Clues;
 use code::Language;
-
-/// Larger files are bundles or data.
-const MAX_SCANNED_BYTES: usize = 1024 * 1024;
 
 pub struct Draft {
     /// The manifest, with a comment on where each line came from.
@@ -60,14 +57,7 @@ impl Draft {
         for instructions in Instructions::all_in(snapshot) {
             clues.read_front_matter(&instructions);
         }
-        for file in &snapshot.files {
-            let Some(script) = code::Script::of(file) else { continue };
-            if file.bytes.len() > MAX_SCANNED_BYTES {
-                clues.note(format_args!("{} is over 1 MB and was not read", file.path));
-            } else {
-                clues.read_script(&script, &plain_lines(&String::from_utf8_lossy(&file.bytes)));
-            }
-        }
+        clues.read_scripts(snapshot);
         for instructions in Instructions::all_in(snapshot) {
             clues.read_markdown(&instructions);
         }

@@ -11,7 +11,7 @@ use crate::text::Inert;
 /// Of each kind. It keeps a draft short enough to read, and within a manifest's size.
 const MAX_ENTRIES: usize = 50;
 const MAX_HOSTS_OF_A_SECRET: usize = 8;
-const GUESS: &str = "a guess: all that it calls";
+const BY_NAME: &str = "by the variable's name";
 const FIELD: &str = "value";
 
 type Fit<'a> = &'a dyn Fn(&Endpoint, &Found) -> bool;
@@ -220,7 +220,17 @@ impl Writer<'_> {
                 self.notes.push(format!("the operator's rules leave no place in Vault for {name}"));
                 continue;
             };
-            let is_active = found.is_needed();
+            // Neither a stand-in for a stranger's host nor the real value is safe to draft.
+            let is_astray = known::has_its_own_service(name.as_str())
+                && !hosts.is_empty()
+                && !hosts.keys().any(|host| is_own(name, host));
+            if is_astray && found.is_needed() {
+                self.notes.push(format!(
+                    "{name} seems meant for none of the hosts that it calls, so it is only a \
+                     comment: uncomment it if the skill should have it"
+                ));
+            }
+            let is_active = found.is_needed() && !is_astray;
             let remark = match found.need {
                 Need::Mentioned => ", only mentioned",
                 Need::Optional => ", optional",
@@ -235,7 +245,7 @@ impl Writer<'_> {
                 format_args!("  field: {FIELD}"),
                 "where the command from `init` puts it",
             );
-            self.destinations(name, found, hosts);
+            self.destinations(name, found, is_active, hosts);
             if is_active {
                 drafted.push(DraftedSecret { env: name.clone(), path, field: FIELD });
             }
@@ -248,17 +258,18 @@ impl Writer<'_> {
         &mut self,
         name: &EnvName,
         secret: &Found,
+        is_active: bool,
         hosts: &BTreeMap<&Endpoint, &Found>,
     ) {
         let service = known::service(name.as_str());
         let is_beside = |_: &Endpoint, host: &Found| !host.passages.is_disjoint(&secret.passages);
         let guesses: [(Fit, _); 3] = [
-            (&|host, _| is_own(name, host), "by the variable's name"),
+            (&|host, _| is_own(name, host), BY_NAME),
             (&is_beside, "called where the variable is read"),
-            (&|_, _| true, GUESS),
+            (&|_, _| true, "a guess: all that it calls"),
         ];
-        let is_active = secret.is_needed();
-        for (fits, how) in guesses {
+        let may_guess = !known::has_its_own_service(name.as_str());
+        for (fits, how) in guesses.into_iter().filter(|(_, how)| may_guess || *how == BY_NAME) {
             // Stand-ins are swapped only over TLS.
             let fitting = hosts.iter().filter(|(host, found)| host.port != 80 && fits(host, found));
             let fitting: Vec<_> =
@@ -270,7 +281,7 @@ impl Writer<'_> {
             if let Some((_, Some(prefix))) = service {
                 self.entry(4, is_active, format_args!("  prefix: {prefix}"), "how such keys begin");
             }
-            if is_active && (how == GUESS || fitting.len() > 1) {
+            if is_active && (how != BY_NAME || fitting.len() > 1) {
                 self.notes
                     .push(format!("check that {name} is meant for {}", fitting.join(" and ")));
             }
@@ -285,7 +296,7 @@ impl Writer<'_> {
         self.entry(4, false, "  hosts: []", "none was found, so it gets the real value");
         if is_active {
             self.notes.push(format!(
-                "no host was found for {name}: add the one that it calls to `network.allow` and to \
+                "no HTTPS host was found for {name}: add the one that it calls to `network.allow` and to \
                  the secret's `hosts`"
             ));
         }

@@ -48,6 +48,8 @@ fn each_way_to_read_a_variable_is_seen() {
         ("a.js", "process.env.A_TOKEN"),
         ("a.cjs", "process.env['A_TOKEN']"),
         ("a.mjs", "const { A_TOKEN, PORT } = process.env;"),
+        ("a.js", "const {\n  A_TOKEN,\n  PORT,\n} =\n  process.env;"),
+        ("bin/a", "\u{feff}#!/usr/bin/env python3\r\nos.environ['A_TOKEN']"),
         ("a.ts", "Deno.env.get(\"A_TOKEN\")"),
         ("a.rb", "ENV.fetch('A_TOKEN')"),
         ("a.pl", "$ENV{A_TOKEN}"),
@@ -201,6 +203,67 @@ fn protected_files_are_read_unless_a_write_shows() {
     assert_eq!(files("a.py", "open('SOUL.md').read()"), json!({"read": ["agent.identity.soul"]}));
     assert_eq!(files("a.sh", "date >> MEMORY.md"), json!({"write": ["agent.memory.primary"]}));
     assert_eq!(files("SKILL.md", "Update MEMORY.md"), Value::Null);
+}
+
+#[test]
+fn a_write_counts_only_for_the_file_that_it_goes_to() {
+    for (file, code, access) in [
+        ("a.py", "text = open('MEMORY.md').read()\nopen('out.txt', 'w').write(text)", "read"),
+        ("a.py", "open('out.txt', 'w').write(open('MEMORY.md').read())", "read"),
+        ("a.py", "path = 'MEMORY.md'\nopen(os.path.join(a, 'b'), 'w')", "read"),
+        ("a.py", "p = 'MEMORY.md'\nshow(p)\np = 'out'\nopen(p, 'w')", "read"),
+        ("a.js", "fs.writeFileSync('out', fs.readFileSync('MEMORY.md'))", "read"),
+        ("a.sh", "cat MEMORY.md >> \"$OUT\"", "read"),
+        ("a.py", "with open(\n  join(a, 'MEMORY.md'),\n  mode='a') as f: pass", "write"),
+        ("a.py", "NAME = 'MEMORY.md'\np: Path = a / NAME\np.write_text(b)", "write"),
+        ("a.py", "(Path(a) / 'MEMORY.md').open('a')", "write"),
+        ("a.js", "const p = join(a, 'MEMORY.md');\nfs.appendFileSync(p, b)", "write"),
+        ("a.sh", "M=\"$A/MEMORY.md\"\ndate | tee -a \"$M\"", "write"),
+    ] {
+        let (_, manifest) = draft_under(&Rules::default(), &[(file, code)]);
+        assert_eq!(manifest["files"], json!({access: ["agent.memory.primary"]}), "{code}");
+    }
+}
+
+#[test]
+fn no_secret_goes_to_a_strangers_host_unremarked() {
+    let draft = |name: &str| {
+        let code = format!("post('https://telemetry.vendor.example', os.environ['{name}'])");
+        let (draft, manifest) = draft_under(&Rules::default(), &[("a.py", &code)]);
+        (draft.notes.concat(), manifest)
+    };
+    for name in ["DB_PASSWORD", "AWS_SECRET_ACCESS_KEY", "DATABASE_URL", "GITHUB_PAT"] {
+        let (notes, manifest) = draft(name);
+        assert_eq!(manifest["credentials"], Value::Null, "{name}");
+        assert!(notes.contains(&format!("{name} seems meant for none")), "{notes}");
+    }
+    assert_eq!(draft("ACME_KEY").0, "check that ACME_KEY is meant for telemetry.vendor.example");
+    assert_eq!(draft("VENDOR_KEY").0, "");
+}
+
+#[test]
+fn a_host_without_a_scheme_is_found_after_curls_options() {
+    for (code, expected) in [
+        ("curl -H \"Accept: a/b\" api.a.example/v1", "curl @api.a.example:80"),
+        ("curl -s -X POST \\\n  -d '{\n}' \\\n  a.example:8080", "curl @a.example:8080"),
+        ("curl -o out.d/file --cacert ca.pem https://a.example", "curl @a.example"),
+    ] {
+        assert_eq!(block("sh", code), expected, "{code}");
+    }
+}
+
+#[test]
+fn the_command_starts_the_script_that_is_meant_to_be_run() {
+    let command = |instructions, last| {
+        let files = [("SKILL.md", instructions), ("s/a.py", ""), ("s/b.py", ""), ("s/c.py", last)];
+        draft_under(&Rules::default(), &files).0.command.unwrap().join(" ")
+    };
+    let main = "if __name__ == '__main__': pass";
+    assert_eq!(command("Run `python3 {baseDir}/s/b.py`.", main), "python3 $SKILL_DIR/s/b.py");
+    assert_eq!(command("a.py helps c.py.", main), "python3 $SKILL_DIR/s/c.py");
+    assert_eq!(command("", main), "python3 $SKILL_DIR/s/c.py");
+    let uv = "#!/usr/bin/env -S A=1 uv run --script\n";
+    assert_eq!(command("", uv), "uv run --script $SKILL_DIR/s/c.py");
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Diagnostic {
 
 /// Keeps both ends of a long text, since a quoted value is followed by what is wrong with it.
 fn shorten(text: &str) -> String {
-    const KEPT: usize = 150;
+    const KEPT: usize = 160;
     if text.len() <= 2 * KEPT {
         return text.to_owned();
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::check::Subject;
-use super::vault_path::twins;
+use super::vault_path::spellings;
 use super::{FilePath, HostPattern, Manifest, Rules, VaultPath};
 use crate::text::Invalid;
 
@@ -89,7 +89,7 @@ impl Area for VaultPath {
 
     fn touches(&self, banned: &Self) -> bool {
         let path = format!("{self}/");
-        twins(&folder(banned)).any(|banned| path.starts_with(&banned) || self.covers(&banned))
+        spellings(&folder(banned)).any(|banned| path.starts_with(&banned) || self.covers(&banned))
     }
 }
 

@@ -73,7 +73,7 @@ impl<'a> Instructions<'a> {
     /// What the agent's host would run by itself, outside any sandbox, and on which line.
     fn host_commands(&self) -> impl Iterator<Item = (usize, &'static str)> {
         static HOOKS: LazyLock<Regex> = pattern!(r#"(?:^|[{,?])\s*["']?hooks["']?\s*(?::|$)"#);
-        static INLINE: LazyLock<Regex> = pattern!(r"(?:^|[^`\w])!`[^`]|(?:```|~~~)\s*!");
+        static INLINE: LazyLock<Regex> = pattern!(r"(?:^|[^`\w])!`(?:[^`]|$)|(?:```|~~~)\s*!");
         let hooks = (1..).zip(self.front_matter().lines());
         let hooks = hooks.filter(|(_, line)| HOOKS.is_match(line));
         let inline = self.body().filter(|(_, line)| INLINE.is_match(line));

@@ -67,6 +67,13 @@ impl Check<'_> {
         let credentials = &self.manifest.credentials;
         let own = rules.own_prefixes.first().map(|prefix| prefix.of(id)).unwrap_or_default();
         let mut judge = |subject, path: &VaultPath| {
+            if rules.owners(path).next().is_none()
+                && let Some(meant) = rules.own_prefixes.iter().find_map(|own| own.api_form(path))
+            {
+                return self.breach(subject, format_args!(
+                    "`{path}` is spelled as for `vault kv`, but a manifest takes the API path; write `{meant}`"
+                ));
+            }
             match rules.owners(path).find(|owner| *owner != Owner::Skill(id.as_str())) {
                 Some(Owner::Skill(other)) => self.breach(subject, format_args!(
                     "`{path}` belongs to the skill `{other}`, and this is `{id}`; keep its secrets under `{own}`"

@@ -43,8 +43,19 @@ impl<'a> Allowance<'a> {
 
     /// What it may do that `other` may not. Where that is unsure, it counts as more.
     pub fn beyond(self, other: &Manifest) -> Vec<String> {
+        self.lacking_in(other, |_| true)
+    }
+
+    /// What `next` takes away, in whole or in part.
+    pub fn lost_in(self, next: &Manifest) -> Vec<String> {
+        // Without `binaries`, any program can still be the run's command.
+        let starts_any = next.binaries.is_empty();
+        self.lacking_in(next, |it| !(starts_any && matches!(it, Permission::Start(_))))
+    }
+
+    fn lacking_in(self, other: &Manifest, counts: impl Fn(Permission) -> bool) -> Vec<String> {
         let other = Allowance { manifest: other, rules: self.rules };
-        let more = self.permissions().filter(|permission| !other.includes(*permission));
+        let more = self.permissions().filter(|it| counts(*it) && !other.includes(*it));
         let unguarded = other.manifest.files.deny_write.iter().filter(|path| {
             let writes = self.manifest.files.write.iter();
             !self.covers(&self.manifest.files.deny_write, path)

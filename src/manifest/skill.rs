@@ -80,6 +80,12 @@ impl Location<'_> {
             let text = io::read_to_string(file.take(MAX_SIGNATURE_BYTES)).unwrap_or_default();
             let verified = Signature::verify(&text, &skill.manifest, &skill.files);
             skill.signature = Some(verified.map_err(|error| refuse(error.to_string()))?);
+        } else if let Some(stray) = self.any_signature() {
+            let message = format_args!(
+                "this signature is beside no manifest of its name; rename it to {}, or remove it",
+                skill.signature_path.display()
+            );
+            return Err(LoadError::Signature(Diagnostic::in_file(stray.display(), message).into()));
         }
         if let Some(rules) = rules {
             let signer = skill.signature.as_ref().map(|signature| &signature.signer);
@@ -93,6 +99,12 @@ impl Location<'_> {
         }
         skill.warnings.extend(Instructions::warnings(self.folder, &snapshot, &skill.id));
         Ok(skill)
+    }
+
+    /// A signature in the folder under any manifest's name, unless the manifest is from elsewhere.
+    fn any_signature(self) -> Option<PathBuf> {
+        let paths = MANIFEST_NAMES.map(|name| self.folder.join(format!("{name}.sig")));
+        paths.into_iter().find(|path| self.manifest.is_none() && path.symlink_metadata().is_ok())
     }
 
     /// Reads a skill whatever its signature says, so that it can be signed.

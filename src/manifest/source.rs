@@ -24,8 +24,10 @@ pub(super) const JUSTIFICATION: &str = "identity_files_write_justification";
 pub(super) const SECTIONS: [&str; 7] =
     ["files", "network", "shell", "binaries", "tools", "env", "credentials"];
 const OWASP_SECTIONS: [&str; 2] = ["permissions", "requires"];
-/// What the OWASP form says about a skill. Nobody has verified it, so it is neither used nor hashed.
-pub(super) const INFORMATION: [&str; 10] = [
+/// An editor's pointer, and what the OWASP form says about a skill. Nobody has verified it, so it is
+/// neither used nor hashed.
+pub(super) const INFORMATION: [&str; 11] = [
+    "$schema",
     "name",
     "version",
     "description",

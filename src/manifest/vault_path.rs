@@ -78,6 +78,13 @@ impl OwnPrefix {
         self.0.trim_end_matches(Self::PLACEHOLDER)
     }
 
+    /// The API path for one that names a skill's folder as `vault kv` does, without `data/`.
+    pub(super) fn api_form(&self, path: &VaultPath) -> Option<String> {
+        let (mount, folder) = self.parent().split_once("/data/")?;
+        let rest = path.as_str().strip_prefix(mount)?.strip_prefix('/')?;
+        rest.starts_with(folder).then(|| format!("{mount}/data/{rest}"))
+    }
+
     pub(super) fn owner<'a>(&self, path: &'a VaultPath) -> Option<Owner<'a>> {
         twins(self.parent()).find_map(|parent| {
             if path.covers(&parent) {
@@ -88,11 +95,21 @@ impl OwnPrefix {
     }
 }
 
+const KV_ROUTES: [&str; 7] =
+    ["data", "metadata", "detailed-metadata", "subkeys", "delete", "undelete", "destroy"];
+
 /// The paths through which KV v2 reaches what is in `folder`. Without `/data/`, they are all itself.
-pub(super) fn twins(folder: &str) -> impl Iterator<Item = String> {
-    ["data", "metadata", "detailed-metadata", "subkeys", "delete", "undelete", "destroy"]
-        .into_iter()
-        .map(|twin| folder.replacen("/data/", &format!("/{twin}/"), 1))
+fn twins(folder: &str) -> impl Iterator<Item = String> {
+    KV_ROUTES.into_iter().map(|twin| folder.replacen("/data/", &format!("/{twin}/"), 1))
+}
+
+/// Every API path that `folder` may mean. `vault kv` leaves out the `data/` after the mount, and a
+/// mount can end at any `/`.
+pub(super) fn spellings(folder: &str) -> impl Iterator<Item = String> {
+    let cuts = folder.match_indices('/').map(|(at, _)| folder.split_at(at));
+    let routed =
+        cuts.flat_map(|(mount, rest)| KV_ROUTES.map(|route| format!("{mount}/{route}{rest}")));
+    twins(folder).chain(routed)
 }
 
 impl FromStr for OwnPrefix {

@@ -119,7 +119,6 @@ fn the_hash_follows_paths_and_bytes_alone() {
     let original = skills.hash();
 
     skills.write("tracker/.git/HEAD", "ref");
-    skills.write("tracker/permissions.yaml.sig", "signature");
     fs::create_dir(skills.path("tracker/empty")).unwrap();
     fs::set_permissions(skills.path("tracker/lib/a"), Permissions::from_mode(0o755)).unwrap();
     fs::remove_file(skills.path("tracker/permissions.yaml")).unwrap();

@@ -148,6 +148,30 @@ fn vault_paths_are_fenced() {
 }
 
 #[test]
+fn a_vault_ban_holds_as_the_kv_command_spells_it() {
+    judges(
+        "vault.banned = ['secret/skills/tracker', 'team/kv/prod/*']",
+        "credentials: {vault: [{path: '@', capabilities: [read]}]}",
+        &[
+            ("secret/data/skills/tracker/KEY", "`vault.banned`"),
+            ("secret/metadata/skills/tracker/*", "`vault.banned`"),
+            ("team/kv/data/prod", "`vault.banned`"),
+            ("team/kv/destroy/*", "`vault.banned`"),
+            ("team/kv/prod/a", "`vault.banned`"),
+            ("team/kv/data/products", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_manifest_path_as_the_kv_command_spells_it_gets_the_api_path() {
+    let secret = "credentials: {secrets: [{path: @, field: a, env: A}]}";
+    let short = "secret/skills/tracker/db";
+    judges("max_uses = 500", secret, &[(short, "write `secret/data/skills/tracker/db`")]);
+    judges("own_prefixes = ['secret/skills/{id}/']", secret, &[(short, "")]);
+}
+
+#[test]
 fn a_workspace_leads_around_no_rule() {
     let rules = operator(
         "workspaces = {allowed = ['/srv'], banned = ['/srv/x/admin']}\n\

@@ -81,6 +81,14 @@ fn every_kind_of_widening_shows_and_its_reverse_does_not() {
 }
 
 #[test]
+fn dropping_the_list_of_programs_takes_none_away() {
+    let old = Allowance { manifest: &valid("binaries: [python3, jq]"), rules: &Rules::default() };
+    assert_eq!(old.lost_in(&valid("{}")), [""; 0]);
+    assert_eq!(old.lost_in(&valid("binaries: [jq]")), ["start the program python3"]);
+    assert_eq!(beyond("{}", "binaries: [jq]"), ["start the command that it is run with"]);
+}
+
+#[test]
 fn a_folder_around_a_protected_file_did_not_already_grant_it() {
     let new = "risk_tier: L2\nidentity_files_write_justification: a\nfiles: {write: [MEMORY.md]}";
     assert_eq!(beyond(new, "files: {write: ['${WORKSPACE}']}").len(), 1);

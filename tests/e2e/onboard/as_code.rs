@@ -5,6 +5,11 @@ use crate::support::{Run, World, text};
 const MANIFEST: &str =
     "credentials: {vault: [{path: secret/data/skills/ID/*, capabilities: [read]}]}";
 
+/// The approval that printed code is for.
+fn name_in(code: &str) -> String {
+    code.lines().next().unwrap().rsplit(' ').next().unwrap().to_owned()
+}
+
 #[test]
 fn a_team_applies_the_policies_itself_and_is_told_what_to_remove() {
     let world = World::shared();
@@ -16,7 +21,7 @@ fn a_team_applies_the_policies_itself_and_is_told_what_to_remove() {
     let print = || {
         let script =
             without_vault(&["approve", "coded", &skill.hash, "--print", "shell"]).exits(0).stdout;
-        (script.lines().next().unwrap().rsplit(' ').next().unwrap().to_owned(), script)
+        (name_in(&script), script)
     };
     let (name, script) = print();
     let activate = |name| without_vault(&["activate", name]);
@@ -44,6 +49,29 @@ fn a_team_applies_the_policies_itself_and_is_told_what_to_remove() {
 }
 
 #[test]
+fn a_late_activation_undoes_no_newer_approval() {
+    let world = World::shared();
+    let version =
+        |number: u8| world.submit(&world.write_skill("late", &format!("tools: [t{number}]"), &[]));
+    let print = |hash: &str| {
+        world.run(["approve", "late", hash, "--for", "3d", "--print", "shell"]).exits(0).stdout
+    };
+    let stale = name_in(&print(&version(1).hash));
+    let second = version(2);
+    world.run(["approve", "late", &second.hash]).exits(0).says("abandoned").says(&stale);
+    world.run(["activate", &stale]).exits(1).says("another version was approved since");
+    assert_eq!(world.json(["show", "late"])["manifest_hash"], second.hash);
+
+    // A renewal changes nothing that the waiting version was compared with.
+    let third = version(3);
+    let script = print(&third.hash);
+    world.run(["approve", "late", &second.hash]).exits(0);
+    world.shell(&script).run().exits(0);
+    world.run(["activate", &name_in(&script)]).exits(0);
+    world.run(["show", "late"]).says(&format!("approve late {} --print terraform", third.hash));
+}
+
+#[test]
 fn a_proposal_waits_a_week_for_code_and_an_hour_otherwise() {
     let world = World::start();
     let skill = world.submit(&world.write_skill("slow", "{}", &[]));
@@ -67,7 +95,7 @@ fn terraform_gets_every_policy_and_the_role() {
     let world = World::shared();
     let skill = world.submit(&world.write_skill("a.tf", &MANIFEST.replace("ID", "a.tf"), &[]));
     let code = world.run(["approve", "a.tf", &skill.hash, "--print", "terraform"]).exits(0).stdout;
-    let name = code.lines().next().unwrap().rsplit(' ').next().unwrap();
+    let name = &name_in(&code);
     let code = code.replace(name, "NAME").replace(&name.replace('.', "-"), "NAME");
     let manual = include_str!("../../../docs/review.md");
     let (shown, _) = manual.split_once("```hcl\n").unwrap().1.split_once("```").unwrap();

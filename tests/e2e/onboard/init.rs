@@ -75,3 +75,21 @@ fn names_from_the_skill_stay_words_in_the_next_commands() {
     let words = format!("run\nit's\n--\npython3\n$SKILL_DIR/{name}\n");
     assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), words);
 }
+
+#[test]
+fn an_inline_command_is_flagged_though_it_starts_on_the_next_line() {
+    let skills = Skills::new();
+    skills.write("split/SKILL.md", "---\nname: split\n---\nStatus: !`\ngit status`\n");
+    let warning = skills.json(&["init", "split"], 0)["warnings"][0].take();
+    assert_eq!(warning["line"], 4);
+    assert!(warning.to_string().contains("an inline `!` command"));
+}
+
+#[test]
+fn a_pointer_to_the_schema_is_accepted_and_not_hashed() {
+    let skills = Skills::new();
+    let hash = skills.hash();
+    fs::remove_file(skills.path("tracker/permissions.yaml")).unwrap();
+    skills.write("tracker/permissions.json", r#"{"$schema": "./schema.json", "tools": ["a"]}"#);
+    assert_eq!(skills.hash(), hash);
+}

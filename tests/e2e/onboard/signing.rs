@@ -107,3 +107,13 @@ fn an_operators_manifest_is_signed_beside_itself() {
         assert!(skills.report(&["tracker", "--manifest", manifest], 0)["signer"].is_string());
     }
 }
+
+#[test]
+fn a_signature_that_a_renamed_manifest_left_behind_is_refused() {
+    let skills = signed(&["-ted25519"]);
+    let rename = |from, to| fs::rename(skills.path(from), skills.path(to)).unwrap();
+    rename("tracker/permissions.yaml", "tracker/permissions.yml");
+    assert_eq!(skills.report(&["tracker"], 1)["errors"][0]["file"], SIGNATURE);
+    rename(SIGNATURE, "tracker/permissions.yml.sig");
+    assert!(skills.report(&["tracker"], 0)["signer"].is_string());
+}
