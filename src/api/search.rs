@@ -111,9 +111,8 @@ pub struct PathGrant {
 }
 
 /// How a skill comes by what is at a path.
-#[derive(
-    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
-)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
     #[strum(to_string = "its own Vault token")]

@@ -1,105 +1,19 @@
-//! What the ledger records. No type here can hold a `Secret`, which has no `Serialize`.
+//! The kinds of entry. No type here can hold a `Secret`, which has no `Serialize`.
 //!
 //! Exports are kept for years: add kinds and optional fields, and never change what exists.
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Accessor, CredentialId, FileHashes, FindingId, Label, OperationId, OperationOutcome, Reason,
-    Revocation, RevocationId, RevocationState, RunId,
+    Accessor, Block, CredentialState, Ending, FileHashes, FindingId, FindingKind, Label,
+    OperationId, OperationOutcome, Reason, Revocation, RevocationId, RevocationState, RunOutcome,
+    VaultCall,
 };
-use crate::manifest::{Digest, Manifest, ManifestHash, Signer, SkillId, VaultPath};
-use crate::policy::{
-    Approval, ApprovalName, ApprovalState, Caller, Grant, KeyName, Object, Prefix, Tool,
-};
+use crate::manifest::{Digest, Manifest, Signer, VaultPath};
+use crate::policy::{ApprovalName, ApprovalState, Caller, Grant, KeyName, Object, Prefix, Tool};
 use crate::time::Timestamp;
-
-/// One leaf of the log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
-    /// Counts from 0, without gaps.
-    pub seq: u64,
-    pub at: Timestamp,
-    pub actor: Actor,
-    #[serde(flatten)]
-    pub subject: Subject,
-    #[serde(flatten)]
-    pub event: Event,
-}
-
-/// A key's name, or one of ours in parentheses.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Actor(String);
-
-impl Actor {
-    /// The broker, of its own accord.
-    pub fn broker() -> Self {
-        Self("(broker)".into())
-    }
-
-    /// Whoever made a call that Vault's audit log shows.
-    pub fn vault_log() -> Self {
-        Self("(vault-log)".into())
-    }
-
-    /// Whoever ran `setup` on the broker's files.
-    pub fn setup() -> Self {
-        Self("(setup)".into())
-    }
-
-    /// Someone whom Vault authenticated, by their token's display name.
-    pub fn vault_user(display_name: &str) -> Self {
-        Self(format!("(vault:{display_name})"))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&Caller> for Actor {
-    fn from(caller: &Caller) -> Self {
-        Self::from(&caller.name)
-    }
-}
-
-impl From<&KeyName> for Actor {
-    fn from(name: &KeyName) -> Self {
-        Self(name.to_string())
-    }
-}
-
-/// What an entry is about.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Subject {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub skill_id: Option<SkillId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub manifest_hash: Option<ManifestHash>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run_id: Option<RunId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub credential_id: Option<CredentialId>,
-}
-
-impl Subject {
-    pub fn skill(skill_id: &SkillId) -> Self {
-        Self { skill_id: Some(skill_id.clone()), ..Self::default() }
-    }
-
-    pub fn version(skill_id: &SkillId, hash: &ManifestHash) -> Self {
-        Self { manifest_hash: Some(hash.clone()), ..Self::skill(skill_id) }
-    }
-}
-
-impl Approval {
-    pub fn subject(&self) -> Subject {
-        Subject::version(&self.skill_id, &self.manifest_hash)
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -311,186 +225,19 @@ impl Event {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum CredentialState {
-    Pending,
-    Active,
-    Released,
-    Expired,
-    Exhausted,
-    Revoked,
-    Failed,
-    EndedUnknown,
-}
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
 
-impl CredentialState {
-    pub fn is_end(self) -> bool {
-        !matches!(self, Self::Pending | Self::Active)
+    use super::*;
+
+    #[test]
+    fn the_format_lists_exactly_the_kinds_that_exist() {
+        let page = include_str!("../../docs/ledger.md");
+        let (_, table) = page.split_once("| Kind |").unwrap();
+        let rows = table.lines().take_while(|line| !line.is_empty());
+        let first_cells = rows.filter_map(|row| row.split('|').nth(1));
+        let listed = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+        assert_eq!(BTreeSet::from_iter(listed), Event::VARIANTS.iter().copied().collect());
     }
-
-    /// The entry for reaching this state, unless it is not an end.
-    pub fn reached(self, ending: Ending) -> Option<Event> {
-        match self {
-            Self::Pending | Self::Active => None,
-            Self::Released => Some(Event::CredentialReleased(ending)),
-            Self::Expired => Some(Event::CredentialExpired(ending)),
-            Self::Exhausted => Some(Event::CredentialExhausted(ending)),
-            Self::Revoked => Some(Event::CredentialRevoked(ending)),
-            Self::Failed => Some(Event::CredentialFailed(ending)),
-            Self::EndedUnknown => Some(Event::CredentialEndedUnknown(ending)),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
-    pub cause: String,
-    /// Worked out from a clock or a count; Vault logs neither expiry nor exhaustion.
-    pub inferred: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub source: Option<Source>,
-}
-
-impl Ending {
-    pub fn because(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), inferred: false, source: None }
-    }
-
-    pub fn inferred(cause: impl Into<String>) -> Self {
-        Self { inferred: true, ..Self::because(cause) }
-    }
-}
-
-/// A request that Vault's audit log shows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct VaultCall {
-    pub path: String,
-    pub operation: String,
-    pub allowed: bool,
-    pub source: Source,
-}
-
-/// Where in Vault's audit logs an entry comes from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Source {
-    pub node: Label,
-    pub request_id: Label,
-    /// By Vault's clock.
-    pub time: Timestamp,
-}
-
-/// What a supervisor reports while its run goes on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "event", rename_all = "snake_case", deny_unknown_fields)]
-pub enum RunEvent {
-    Blocked(Block),
-    /// A stand-in was swapped for the secret, `count` times since the last report.
-    SecretUsed {
-        path: VaultPath,
-        field: String,
-        host: String,
-        count: u64,
-    },
-    /// Vault answered one of the run's credentials with a dynamic secret.
-    Lease {
-        credential_id: CredentialId,
-        path: Label,
-        lease_id: Label,
-    },
-}
-
-/// Something that the sandbox refused, `count` times since the last report.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Block {
-    pub access: BlockKind,
-    pub target: String,
-    pub reason: String,
-    pub count: u64,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum BlockKind {
-    Host,
-    Request,
-    Secret,
-    Vault,
-    Program,
-    File,
-    Tool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "outcome", rename_all = "snake_case")]
-pub enum RunOutcome {
-    /// 128 plus the signal, if one ended it.
-    Exited {
-        status: u8,
-    },
-    /// The supervisor killed it, and saw its whole process tree end.
-    Stopped {
-        cause: String,
-    },
-    NotStarted {
-        cause: String,
-    },
-    /// The supervisor fell silent, so the broker cannot say what became of the processes.
-    Lost,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum FindingKind {
-    UnknownToken,
-    MissingToken,
-    RevokedButLive,
-    PolicyDrift,
-    RoleDrift,
-    StaleApproval,
-    UseAfterRevocation,
-    AuditGap,
-    Unfinished,
 }

@@ -11,18 +11,8 @@ use super::{Action, ApprovalName, Caller, Grant, KeyName, Refusal};
 use crate::manifest::{Manifest, ManifestHash, Rules, Signer, SkillId, VaultPath};
 use crate::time::Timestamp;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ApprovalState {
