@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Broker, Result};
 use crate::ledger::{RevocationState, Target};
-use crate::telemetry::Vitals;
+use crate::telemetry::{METRICS, Vitals};
 use crate::time::Timestamp;
 
 impl Broker {
@@ -24,7 +24,13 @@ impl Broker {
         last.insert((check.await, Instant::now())).0.clone()
     }
 
-    pub async fn vitals(&self) -> Result<Vitals> {
+    /// In the OpenMetrics text format. While the database is down, its figures are left out.
+    pub async fn metrics(&self) -> String {
+        let vitals = self.vitals().await.ok();
+        METRICS.render(self.limiter.waiting(), vitals)
+    }
+
+    async fn vitals(&self) -> Result<Vitals> {
         let (mut db, now) = (self.store.read(), Timestamp::now());
         let (live, unfinished) =
             (db.live_credentials(&Target::All).await?, db.unfinished_receipts().await?);

@@ -13,7 +13,6 @@ use crate::api::{Code, Problem};
 use crate::manifest::SkillId;
 use crate::policy::{Caller, KeyName};
 use crate::store::{Credential, Tx};
-use crate::telemetry::METRICS;
 
 const MINUTE: Duration = Duration::from_mins(1);
 /// Issuances that wait for a turn, and for how long, before callers are told to come back.
@@ -79,6 +78,10 @@ impl Limiter {
         usize::from(self.limits.issuances_at_once.get()) - self.turns.available_permits()
     }
 
+    pub fn waiting(&self) -> usize {
+        MAX_WAITING - self.waiting.available_permits()
+    }
+
     /// Charges the caller one issuance, and waits for its turn.
     pub async fn turn(&self, caller: &Caller) -> Result<SemaphorePermit<'_>> {
         let rate = caller.issuances_per_minute.unwrap_or(self.limits.issuances_per_minute);
@@ -88,9 +91,7 @@ impl Limiter {
         })?;
         let overloaded = || Code::Overloaded.because("too many issuances are under way; try again");
         let _place = self.waiting.try_acquire().map_err(|_| overloaded())?;
-        METRICS.issuances_waiting.inc();
         let turn = tokio::time::timeout(MAX_WAIT, self.turns.acquire()).await;
-        METRICS.issuances_waiting.dec();
         turn.ok().and_then(|turn| turn.ok()).ok_or_else(overloaded)
     }
 
@@ -207,6 +208,19 @@ mod tests {
         drop(turn);
         assert!((&mut waiting[1]).now_or_never().is_none());
         assert!((&mut waiting[0]).now_or_never().unwrap().is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_dropped_no_longer_counts_as_waiting() {
+        let limiter =
+            Limiter::new(Limits { issuances_at_once: NonZeroU16::MIN, ..Limits::default() });
+        let caller = Caller::new("a".parse().unwrap(), []);
+        let _turn = limiter.turn(&caller).await.unwrap();
+        let mut call = Box::pin(limiter.turn(&caller));
+        assert!((&mut call).now_or_never().is_none());
+        assert_eq!((limiter.under_way(), limiter.waiting()), (1, 1));
+        drop(call);
+        assert_eq!((limiter.under_way(), limiter.waiting()), (1, 0));
     }
 
     #[test]

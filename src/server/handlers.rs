@@ -14,7 +14,6 @@ use crate::broker::Broker;
 use crate::ledger::{CredentialId, FindingId, RevocationId, RunId};
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{ApprovalName, Caller, KeyName};
-use crate::telemetry::METRICS;
 
 pub type App = State<Arc<Broker>>;
 pub type Who = Extension<Caller>;
@@ -39,7 +38,7 @@ pub async fn ready(app: App) -> Reply<Health> {
 
 pub async fn metrics(app: App, who: Who) -> Result<OpenMetrics, Problem> {
     who.require_skill(None)?;
-    Ok(OpenMetrics(METRICS.render(app.vitals().await.ok())))
+    Ok(OpenMetrics(app.metrics().await))
 }
 
 pub async fn whoami(Extension(caller): Who) -> Json<Caller> {

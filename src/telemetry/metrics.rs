@@ -22,7 +22,6 @@ pub struct Metrics {
     vault_calls: Family<OneLabel<&'static str>, Counter>,
     vault_seconds: Histogram,
     failing: Family<OneLabel<String>, Gauge>,
-    pub issuances_waiting: Gauge,
     pub(super) log_lines_dropped: Counter,
 }
 
@@ -64,7 +63,6 @@ impl Metrics {
             vault_calls: Family::default(),
             vault_seconds: Histogram::new(SECONDS),
             failing: Family::default(),
-            issuances_waiting: Gauge::default(),
             log_lines_dropped: Counter::default(),
         }
     }
@@ -90,13 +88,14 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format.
-    pub fn render(&self, vitals: Option<Vitals>) -> String {
+    pub fn render(&self, issuances_waiting: usize, vitals: Option<Vitals>) -> String {
         let mut all = Registry::with_prefix("skillkey");
         all.register("requests", "Requests answered", self.requests.clone());
         all.register("request_seconds", "Time to answer", self.request_seconds.clone());
         all.register("vault_calls", "Calls to Vault", self.vault_calls.clone());
         all.register("vault_call_seconds", "Time that Vault took", self.vault_seconds.clone());
-        all.register("issuances_waiting", "Waiting for a turn", self.issuances_waiting.clone());
+        let waiting = ConstGauge::new(issuances_waiting as i64);
+        all.register("issuances_waiting", "Waiting for a turn", waiting);
         all.register("task_failing", "1 if its last attempt failed", self.failing.clone());
         all.register("log_lines_dropped", "Lines not read in time", self.log_lines_dropped.clone());
         let mut gauge = |name, help, value: f64| all.register(name, help, ConstGauge::new(value));
