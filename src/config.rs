@@ -2,7 +2,6 @@
 
 mod vault;
 
-use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -217,14 +216,6 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(
 
 pub fn host_name() -> Result<Label, Invalid> {
     rustix::system::uname().nodename().to_string_lossy().parse()
-}
-
-/// Where `setup` and `dev` put their files unless told otherwise.
-pub fn state_folder() -> Result<PathBuf, Invalid> {
-    let chosen = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = chosen.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    base.map(|base| base.join("skillkey"))
-        .ok_or_else(|| Invalid("there is no home folder: give --dir".into()))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ pub mod client;
 pub mod config;
 pub mod draft;
 pub mod gate;
+mod home;
 pub mod ledger;
 pub mod manifest;
 pub mod oidc;

@@ -1,27 +1,16 @@
 //! What the decision and an approval need to know of this machine's files.
 
-use std::env;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::{self, Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, open};
 use sha2::{Digest as _, Sha256};
 
-use crate::config::state_folder;
 use crate::ledger::FileHashes;
 use crate::manifest::Digest;
 use crate::policy::Access;
-use crate::transport::{TOKEN_FILE, path_from_env};
-
-/// The user's own, which no grant reveals.
-pub fn credential_files() -> impl Iterator<Item = PathBuf> {
-    // `vault login` writes the last, and renames it to the one before.
-    let names = [".local/state/skillkey", ".vault-token", ".vault-token.tmp"];
-    let usual = env::home_dir().into_iter().flat_map(move |home| names.map(|name| home.join(name)));
-    usual.chain(state_folder()).chain(path_from_env(TOKEN_FILE)).flat_map(path::absolute)
-}
 
 /// The error follows the path in a sentence.
 pub fn follow(path: &Path, access: Access) -> Result<PathBuf, String> {

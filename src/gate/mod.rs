@@ -11,12 +11,13 @@ mod keeper;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use files::{credential_files, hashes};
+pub(crate) use files::hashes;
 pub(crate) use keeper::Keeper;
 pub use keeper::{Permit, Stop};
 
 use crate::api::{BlockedCall, MandateQuery};
 use crate::client::Client;
+use crate::home::credential_files;
 use crate::ledger::Reason;
 use crate::manifest::{ManifestHash, SkillId};
 use crate::policy::{Denial, Object, Tool};

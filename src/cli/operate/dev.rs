@@ -16,6 +16,7 @@ use crate::api::VaultEndpoint;
 use crate::broker::Settings;
 use crate::cli::{Failure, Output};
 use crate::config;
+use crate::home::state_folder;
 use crate::secret::{Secret, random_hex};
 use crate::telemetry::Log;
 use crate::vault::{Login, Vault};
@@ -39,7 +40,7 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     files::make_new_ones_private();
     // A terminal that closes must not leave Vault behind.
     let stop = serve::stop_signal(&[SignalKind::hangup()])?;
-    let folder = args.dir.map_or_else(|| config::state_folder().map(|it| it.join("dev")), Ok)?;
+    let folder = args.dir.map_or_else(|| state_folder().map(|it| it.join("dev")), Ok)?;
     let _lock = claim(&folder)?;
     let listener = serve::listen(args.listen, false)?;
     let listen = listener.local_addr().unwrap_or(args.listen);

@@ -13,6 +13,7 @@ use super::files::{self, write_private};
 use crate::broker::{ensure_admin, open_ledger};
 use crate::cli::{Failure, Output};
 use crate::config::{self, Config};
+use crate::home::state_folder;
 use crate::ledger::SigningKey;
 use crate::policy::Prefix;
 use crate::secret::{Secret, read_secret};
@@ -67,8 +68,7 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     let admin = Vault::from_env("an admin's")?;
-    let folder =
-        args.dir.clone().map_or_else(|| config::state_folder().map(|it| it.join("broker")), Ok)?;
+    let folder = args.dir.clone().map_or_else(|| state_folder().map(|it| it.join("broker")), Ok)?;
     let ca_file = path_from_env("VAULT_CACERT");
     let (config, admin_key) = install(&folder, &args, &admin, ca_file.as_deref()).await?;
     files::write_env(&folder, &config, &admin_key, &[])?;

@@ -1,7 +1,6 @@
 //! A manifest's `files`, as places on this host.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
@@ -9,9 +8,8 @@ use std::path::{self, Path, PathBuf};
 use super::aliases::names_behind;
 use super::paths::{Inode, Trail, may_cover};
 use super::plan::{Content, Guard, Writable};
-use super::{Error, HOME_DIR, OWN_DIR, Spec, sys};
-use crate::config::state_folder;
-use crate::gate::credential_files;
+use super::{Error, HOME_DIR, OWN_DIR, Spec};
+use crate::home::{credential_files, state_folder};
 use crate::manifest::FilePath;
 
 /// The sandbox has its own of these.
@@ -41,7 +39,8 @@ type Guards<'a> = Vec<(Guard, Option<&'a FilePath>)>;
 pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
     let files = &spec.manifest.files;
     let home = private_home(spec)?;
-    let hidden: Vec<_> = hidden_paths(spec).map(|path| Trail::of(&path)).collect();
+    let hidden = credential_files().chain(spec.hidden.iter().flat_map(path::absolute));
+    let hidden: Vec<_> = hidden.map(|path| Trail::of(&path)).collect();
     let hidden_ends: Vec<_> = hidden.iter().map(|trail| trail.end.clone()).collect();
     let is_hidden = |path: &Path| hidden_ends.iter().any(|hidden| path.starts_with(hidden));
     if is_hidden(spec.workspace.path()) {
@@ -188,16 +187,6 @@ fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Gu
         bears(guard) && !resource.zip(declared).is_some_and(|(whole, part)| whole.covers(part))
     });
     Writable { source, guards: guards.map(|(guard, _)| guard.clone()).collect() }
-}
-
-/// What is hidden in `$HOME` is hidden in the account's home too, where the two differ.
-fn hidden_paths(spec: &Spec) -> impl Iterator<Item = PathBuf> {
-    let homes = env::home_dir().zip(sys::account_home()).filter(|(set, real)| set != real);
-    let twins = homes.into_iter().flat_map(|(set, real)| {
-        let set = path::absolute(&set).unwrap_or(set);
-        credential_files().filter_map(move |file| Some(real.join(file.strip_prefix(&set).ok()?)))
-    });
-    credential_files().chain(twins).chain(spec.hidden.iter().cloned()).flat_map(path::absolute)
 }
 
 /// `None` unless the manifest names a path in it: only then is it kept between runs.

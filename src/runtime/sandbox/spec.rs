@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, sys};
+use super::Error;
+use crate::home::user_homes;
 use crate::manifest::{FilePath, Manifest, ProtectedId};
 use crate::secret::Secret;
 use crate::text::Invalid;
@@ -64,14 +65,6 @@ impl Workspace {
     pub fn path(&self) -> &Path {
         &self.0
     }
-}
-
-/// `$HOME`, which may point anywhere, and the account's own.
-pub(super) fn user_homes() -> impl Iterator<Item = PathBuf> {
-    env::home_dir()
-        .into_iter()
-        .chain(sys::account_home().map(Path::to_owned))
-        .flat_map(fs::canonicalize)
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::Args, Serialize, Deserialize)]

@@ -1,13 +1,9 @@
 //! The system calls that no library of ours wraps. All of the package's `unsafe` is here.
 #![expect(unsafe_code, reason = "each block is one call whose arguments are checked by type")]
 
-use std::ffi::{CStr, OsStr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::{io, mem, ptr};
 
 use libc::{c_long, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp, sock_filter};
@@ -26,21 +22,6 @@ fn checked(result: impl Into<c_long>) -> Result<c_long, Errno> {
 
 fn raw(fd: impl AsFd) -> RawFd {
     fd.as_fd().as_raw_fd()
-}
-
-/// The home in the user database, whatever `HOME` says.
-pub fn account_home() -> Option<&'static Path> {
-    static HOME: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-        let (mut text, mut found) = (vec![0; 16 << 10], ptr::null_mut());
-        // SAFETY: the entry is numbers and pointers. Those of a found one lead to strings in `text`.
-        let home = unsafe {
-            let mut entry: libc::passwd = mem::zeroed();
-            libc::getpwuid_r(libc::getuid(), &mut entry, text.as_mut_ptr(), text.len(), &mut found);
-            (!found.is_null() && !entry.pw_dir.is_null()).then(|| CStr::from_ptr(entry.pw_dir))
-        };
-        Some(PathBuf::from(OsStr::from_bytes(home?.to_bytes()))).filter(|home| home.is_absolute())
-    });
-    HOME.as_deref()
 }
 
 /// Zero without Landlock.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::paths::{Trail, is_program};
-use super::spec::user_homes;
 use super::system;
+use crate::home::user_homes;
 
 /// What an installation needs to run. Its other entries may hold settings and tokens.
 const PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "ssl", "pyvenv.cfg"];

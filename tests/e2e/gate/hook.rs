@@ -106,6 +106,24 @@ fn an_approved_command_passes_once_and_the_hook_cannot_be_written_away() {
 }
 
 #[test]
+fn credentials_in_the_accounts_home_are_refused_when_the_variable_points_elsewhere() {
+    let project = Project::new("files: {read: ['${WORKSPACE}']}", "");
+    let (passwd, uid) = (project.world.path("passwd"), rustix::process::getuid().as_raw());
+    fs::write(&passwd, format!("me:x:{uid}:0::{}:/bin/sh\n", project.root.display())).unwrap();
+    let read = |path: &str| {
+        let hook = project.hook(&project.event("Read", json!({"file_path": path})));
+        let mut command = Command::new("bwrap");
+        command.args(["--dev-bind", "/", "/", "--ro-bind"]).arg(&passwd).arg("/etc/passwd");
+        command.arg(hook.get_program()).args(hook.get_args()).current_dir(&project.root);
+        command.env_clear().envs(hook.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", "/nonexistent");
+        command.stdin(File::open(project.world.path("event")).unwrap()).run()
+    };
+    read("notes").exits(0);
+    read(".vault-token").exits(2).says("holds credentials");
+}
+
+#[test]
 fn a_search_does_not_go_round_a_rule_on_reading() {
     let rules = "[[operations.rules]]\nname = 'no-keys'\ntool = '@read'\neffect = 'deny'
         when = { path = '*.pem' }";
