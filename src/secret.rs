@@ -8,7 +8,7 @@ use rand_core::{OsRng, RngCore};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serializer};
 
-use crate::text::Invalid;
+use crate::text::{BOM, Invalid};
 
 /// Wiped on drop, redacted in `Debug`, and without `Display` or `Serialize`, so that every place
 /// where it leaves the process says [`Secret::expose`] or [`Secret::send`].
@@ -51,7 +51,7 @@ impl<'de> Deserialize<'de> for Secret {
 pub fn read_secret(file: &Path) -> Result<Secret, Invalid> {
     let text = fs::read_to_string(file).map(Secret::from);
     let text = text.map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
-    Ok(text.expose().trim_start_matches('\u{feff}').trim_end().to_owned().into())
+    Ok(text.expose().trim_start_matches(BOM).trim_end().to_owned().into())
 }
 
 /// For a long-lived secret, which every user of the machine must not be able to read.

@@ -34,6 +34,24 @@ macro_rules! parsed_string {
 }
 pub(crate) use parsed_string;
 
+/// Makes serde write a type as its `Display` and read it through its `FromStr`.
+macro_rules! serde_as_text {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
 /// Gives each type that is written as one scalar its JSON Schema.
 macro_rules! scalars {
     ($($name:ident $schema:tt)*) => {$(
@@ -92,6 +110,13 @@ pub fn glob_matches(glob: &str, text: &str) -> bool {
             middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))
         })
         .is_some()
+}
+
+/// The byte-order mark, which editors and Windows shells put before UTF-8.
+pub const BOM: &str = "\u{feff}";
+
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BOM.as_bytes()).unwrap_or(bytes)
 }
 
 /// Texts that a case-blind reader takes for the same fold alike, also `ſ` and `s`.

@@ -6,13 +6,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat, Utc};
-use serde::{Deserialize, Serialize};
 
-use crate::text::Invalid;
+use crate::text::{Invalid, serde_as_text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(i64);
+
+serde_as_text!(Timestamp);
 
 impl Timestamp {
     pub fn now() -> Self {
@@ -87,27 +87,13 @@ impl FromStr for Timestamp {
     }
 }
 
-impl TryFrom<String> for Timestamp {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        text.parse()
-    }
-}
-
-impl From<Timestamp> for String {
-    fn from(time: Timestamp) -> Self {
-        time.to_string()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn reads_dates_and_zoned_times_but_never_guesses_a_zone() {
-        let read = |text: &str| text.parse::<Timestamp>().map(String::from);
+        let read = |text: &str| text.parse::<Timestamp>().map(|time| time.to_string());
         assert_eq!(read("2027-01-31").unwrap(), "2027-01-31T00:00:00.000Z");
         assert_eq!(
             read("2027-01-31T10:30:00.123456789+01:00").unwrap(),

@@ -18,6 +18,7 @@ use crate::client::Client;
 use crate::gate::Gate;
 use crate::manifest::{FilePath, ManifestHash, SkillId};
 use crate::policy::{Object, Tool};
+use crate::text::without_bom;
 
 const BLOCK: i32 = 2;
 const MAX_INPUT_BYTES: u64 = 32 << 20;
@@ -92,7 +93,7 @@ fn read_event() -> io::Result<Event> {
     if io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut input)? as u64 == MAX_INPUT_BYTES {
         return Err(io::Error::other(format!("it is over {} MB", MAX_INPUT_BYTES >> 20)));
     }
-    Ok(serde_json::from_slice(input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&input))?)
+    Ok(serde_json::from_slice(without_bom(&input))?)
 }
 
 impl Event {

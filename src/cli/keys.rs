@@ -62,7 +62,7 @@ impl Lifetime {
 }
 
 fn expiry(key: &Caller) -> String {
-    key.expires_at.map_or("never".into(), String::from)
+    key.expires_at.map_or("never".into(), |at| at.to_string())
 }
 
 fn show_once(output: Output, done: &str, new: &NewKey) -> Result<(), Failure> {

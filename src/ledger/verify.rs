@@ -4,6 +4,7 @@ use tlog_tiles::record_hash;
 
 use super::line::Line;
 use super::{Checkpoint, Frontier, PublicKey};
+use crate::text::BOM;
 
 #[derive(Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", prefix = "ledger_")]
@@ -150,7 +151,7 @@ impl<'a> Verifier<'a> {
 
 /// Editors and Windows shells add a byte-order mark and carriage returns.
 fn trim(line: &str) -> &str {
-    line.trim_start_matches('\u{feff}').trim()
+    line.trim_start_matches(BOM).trim()
 }
 
 #[cfg(test)]

@@ -8,11 +8,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{
-    Endpoint, EnvName, FieldName, FileName, StandInPrefix, VaultPath, is_default, refuse,
-    serde_as_text,
-};
-use crate::text::Invalid;
+use super::{Endpoint, EnvName, FieldName, FileName, StandInPrefix, VaultPath, is_default, refuse};
+use crate::text::{Invalid, serde_as_text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::names::is_made_of;
-use super::{refuse, serde_as_text};
-use crate::text::{Invalid, is_invisible, parsed_string};
+use super::refuse;
+use crate::text::{Invalid, is_invisible, parsed_string, serde_as_text};
 
 const WORKSPACE: &str = "${WORKSPACE}";
 

@@ -6,10 +6,10 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use super::names::is_made_of;
-use super::{refuse, serde_as_text};
-use crate::text::{Invalid, parsed_string};
+use super::refuse;
+use crate::text::{Invalid, parsed_string, serde_as_text};
 
-pub(super) const HTTPS: u16 = 443;
+pub const HTTPS: u16 = 443;
 
 parsed_string! {
     /// A DNS name in lower-case ASCII with no final dot: never an IP address or `localhost`.

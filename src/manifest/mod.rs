@@ -35,7 +35,7 @@ pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGr
 pub use diagnostics::{Diagnostic, Diagnostics};
 pub use digest::{Digest, FileChange, FileDigests, ManifestHash, PackagePath};
 pub use file_path::{FilePath, ProtectedId};
-pub use host::{Endpoint, HostName, HostPattern};
+pub use host::{Endpoint, HTTPS, HostName, HostPattern};
 pub(crate) use instructions::{Entry, Instructions};
 pub use model::{Files, HostRule, Manifest, Network, RiskTier};
 pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
@@ -76,24 +76,6 @@ pub(crate) fn compile(pattern: &'static str) -> regex::Regex {
     let ascii = pattern.replace(r"\w", "[[:word:]]").replace(r"\b", r"(?-u:\b)");
     regex::Regex::new(&ascii).expect("a valid pattern")
 }
-
-/// Makes serde write a type as its `Display` and read it through its `FromStr`.
-macro_rules! serde_as_text {
-    ($name:ident) => {
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
-use serde_as_text;
 
 /// Defaults are left out of the hashed form, so that a field added later changes no hash.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use ssh_key::{Algorithm, EcdsaCurve, Fingerprint, HashAlg, PublicKey, SshSig};
 
 use super::{FileChange, FileDigests, Manifest, ManifestHash, refuse};
-use crate::text::{Invalid, parsed_string};
+use crate::text::{BOM, Invalid, parsed_string};
 
 const END: &str = "-----END SSH SIGNATURE-----";
 const MIN_RSA_BITS: u32 = 2048;
@@ -61,7 +61,7 @@ impl Signature {
 
     /// Checks the text of a signature file against a version.
     pub fn verify(text: &str, manifest: &Manifest, files: &FileDigests) -> Result<Self, Invalid> {
-        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let text = text.trim_start_matches(BOM).trim_start();
         let (armour, contents) = text.split_once(END).unwrap_or_default();
         let armour = format!("{armour}{END}\n");
         let Ok(signature) = SshSig::from_pem(&armour) else {

@@ -16,6 +16,7 @@ use super::{
     Capability, Credentials, Diagnostics, Endpoint, EnvName, Files, HostRule, Manifest, Network,
     RiskTier, Rules, SecretBinding, SkillId, VaultGrant,
 };
+use crate::text::BOM;
 
 const MAX_BYTES: usize = 256 * 1024;
 pub(super) const JUSTIFICATION: &str = "identity_files_write_justification";
@@ -96,7 +97,7 @@ impl Source {
 
 /// Drops a byte-order mark, and makes every line end a line feed.
 pub(crate) fn plain_lines(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    text.trim_start_matches(BOM).replace("\r\n", "\n").replace('\r', "\n")
 }
 
 fn too_large(what: &str, name: &str) -> Diagnostic {

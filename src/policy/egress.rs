@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use percent_encoding::percent_decode_str;
 
 use super::Denied;
-use crate::manifest::{HostName, HostRule, Manifest, Method, PathPattern};
+use crate::manifest::{HTTPS, HostName, HostRule, Manifest, Method, PathPattern};
 
 /// Servers take these in place of the request's own method or path.
 const OVERRIDES: [&str; 5] = [
@@ -178,7 +178,7 @@ fn limits_requests(rule: &HostRule) -> bool {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
-            443 => self.name.fmt(f),
+            HTTPS => self.name.fmt(f),
             port => write!(f, "{}:{port}", self.name),
         }
     }

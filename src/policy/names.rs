@@ -6,11 +6,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::manifest::{ManifestHash, SkillId};
 use crate::secret::random_hex;
-use crate::text::{Invalid, parsed_string};
+use crate::text::{Invalid, parsed_string, serde_as_text};
 
 const HASH_DIGITS: usize = 12;
 const REVISION_BYTES: usize = 6;
@@ -59,14 +57,15 @@ impl FromStr for Prefix {
 }
 
 /// The name of an approval, of its token role and of its base policy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApprovalName {
     prefix: Prefix,
     skill_id: SkillId,
     short_hash: String,
     revision: String,
 }
+
+serde_as_text!(ApprovalName);
 
 impl ApprovalName {
     /// The revision is random because writing a deleted policy's name again revives its tokens.
@@ -123,20 +122,6 @@ impl FromStr for ApprovalName {
             }
             _ => Err(Invalid(format!("`{text}` is not the name of an approval"))),
         }
-    }
-}
-
-impl TryFrom<String> for ApprovalName {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        text.parse()
-    }
-}
-
-impl From<ApprovalName> for String {
-    fn from(name: ApprovalName) -> Self {
-        name.to_string()
     }
 }
 

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::connection::Peer;
 use crate::api::{Code, MAX_BODY_BYTES, Problem};
 use crate::ledger::Label;
+use crate::text::without_bom;
 
 /// A body of at most `LIMIT` bytes.
 pub struct Raw<const LIMIT: usize>(pub Bytes);
@@ -37,7 +38,7 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Body<T
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         let Raw(bytes) = Raw::<LIMIT>::from_request(request, state).await?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let text = without_bom(&bytes);
         match axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text }) {
             Ok(axum::Json(value)) => Ok(Self(value)),
             Err(JsonRejection::JsonDataError(error)) => {

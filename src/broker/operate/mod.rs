@@ -76,7 +76,7 @@ impl Broker {
     ) -> Result<()> {
         caller.require_skill(Some(skill_id))?;
         let reason = Redactor::default().line(reason.as_str());
-        let block = Block { access: BlockKind::Tool, target: tool.into(), reason, count: 1 };
+        let block = Block { access: BlockKind::Tool, target: tool.to_string(), reason, count: 1 };
         let mut tx = self.store.begin().await?;
         tx.record(caller, Subject::version(skill_id, &manifest_hash), Event::AccessBlocked(block));
         tx.commit().await

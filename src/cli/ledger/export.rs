@@ -9,7 +9,7 @@ use crate::cli::Failure;
 use crate::cli::output::{progress, write_failure};
 use crate::client::Client;
 use crate::ledger::Verifier;
-use crate::text::Inert;
+use crate::text::{BOM, Inert};
 
 const COLUMNS: [&str; 11] = [
     "seq",
@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mut unended, mut is_closed, mut out) = (Vec::new(), false, Vec::new());
     if args.format == Format::Csv {
         // The byte-order mark tells a spreadsheet that the text is UTF-8.
-        out = format!("\u{feff}{},details\n", COLUMNS.join(",")).into();
+        out = format!("{BOM}{},details\n", COLUMNS.join(",")).into();
     }
     while let Some(chunk) = download.chunk().await? {
         unended.extend_from_slice(&chunk);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::cli::output::progress;
 use crate::cli::{Failure, Output};
 use crate::ledger::{Checkpoint, Entry, Proof, PublicKey, Tampering, Verified, Verifier};
-use crate::text::Invalid;
+use crate::text::{BOM, Invalid, without_bom};
 
 /// No entry comes near it: the largest holds one request body.
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -35,8 +35,7 @@ impl FromStr for KeyArg {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let in_file = |refusal| {
-            fs::read_to_string(text)
-                .map_or(Err(refusal), |key| key.trim_start_matches('\u{feff}').parse())
+            fs::read_to_string(text).map_or(Err(refusal), |key| key.trim_start_matches(BOM).parse())
         };
         text.parse().or_else(in_file).map(Self)
     }
@@ -189,7 +188,7 @@ impl Lines {
                 file.display()
             )));
         }
-        let mark = if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        let mark = start.len() - without_bom(start).len();
         lines.reader.consume(mark);
         Ok(lines)
     }

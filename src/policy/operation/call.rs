@@ -9,10 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::manifest::{ToolGlob, ToolName};
-use crate::text::Invalid;
+use crate::text::{Invalid, serde_as_text};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tool {
     /// `skillkey run` or `skillkey mcp`, with a `command` and `options`.
     Run,
@@ -27,6 +26,8 @@ pub enum Tool {
     /// One that the manifest's `tools` must name.
     Named(ToolName),
 }
+
+serde_as_text!(Tool);
 
 impl Tool {
     pub fn as_str(&self) -> &str {
@@ -60,20 +61,6 @@ impl FromStr for Tool {
         built_in
             .find(|tool| tool.as_str() == text)
             .map_or_else(|| text.parse().map(Self::Named), Ok)
-    }
-}
-
-impl TryFrom<String> for Tool {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        text.parse()
-    }
-}
-
-impl From<Tool> for String {
-    fn from(tool: Tool) -> Self {
-        tool.as_str().into()
     }
 }
 

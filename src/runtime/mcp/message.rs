@@ -9,6 +9,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::manifest::pattern;
+use crate::text::without_bom;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const BUFFER_BYTES: usize = 1 << 16;
@@ -90,7 +91,7 @@ pub fn each_line(stream: impl Read, mut handle: impl FnMut(Line) -> io::Result<(
             line.truncate(line.trim_ascii_end().len());
             line.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b' ');
             line.push(b'\n');
-            match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line) {
+            match without_bom(&line) {
                 b"\n" => Ok(()),
                 whole => handle(parse(whole)),
             }
