@@ -80,16 +80,26 @@ impl Broker {
         Ok(activity)
     }
 
-    /// `topic` is [`Topic::Decisions`] or [`Topic::Blocks`].
-    pub async fn history<'a>(
+    /// Its versions, approvals, revocations and findings.
+    pub async fn decisions(
         &self,
         caller: &Caller,
-        skill_id: &'a SkillId,
-        topic: fn(&'a SkillId) -> Topic<'a>,
+        id: &SkillId,
         before: Option<u64>,
     ) -> Result<History> {
-        caller.require_skill(Some(skill_id))?;
-        History::on(&mut self.fresh_summaries().await?, topic(skill_id), before).await
+        caller.require_skill(Some(id))?;
+        History::on(&mut self.fresh_summaries().await?, Topic::Decisions(id), before).await
+    }
+
+    /// What it tried and was refused.
+    pub async fn blocks(
+        &self,
+        caller: &Caller,
+        id: &SkillId,
+        before: Option<u64>,
+    ) -> Result<History> {
+        caller.require_skill(Some(id))?;
+        History::on(&mut self.fresh_summaries().await?, Topic::Blocks(id), before).await
     }
 }
 

@@ -13,6 +13,7 @@ mod check;
 mod console;
 mod deploy;
 mod gate;
+mod layout;
 mod manual;
 mod onboard;
 mod production;

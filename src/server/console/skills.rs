@@ -21,7 +21,6 @@ use crate::ledger::CredentialState;
 use crate::manifest::{Allowance, Rules, SkillId};
 use crate::policy::Standing;
 use crate::server::extract::{Path, Query};
-use crate::store::Topic;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -148,8 +147,8 @@ async fn past(app: &Broker, visit: &Visit, id: &SkillId, view: &View) -> Result<
     };
     let live = CredentialTable(app.credentials(caller, &live).await?.credentials);
     let History { entries, next } = match view.history {
-        Part::Decisions => app.history(caller, id, Topic::Decisions, before).await?,
-        Part::Blocks => app.history(caller, id, Topic::Blocks, before).await?,
+        Part::Decisions => app.decisions(caller, id, before).await?,
+        Part::Blocks => app.blocks(caller, id, before).await?,
         Part::Everything => {
             let filter = LedgerFilter { skill_id, before, ..LedgerFilter::default() };
             let page = app.ledger_page(caller, &filter).await?;
