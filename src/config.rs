@@ -230,4 +230,11 @@ mod tests {
         let text = format!("database = 'db'\nsigning_key = 'key'\n{vault}\n{example}");
         assert_eq!(Config::parse(Path::new("skillkey.toml"), &text.into()).unwrap().oidc.len(), 3);
     }
+
+    #[test]
+    fn the_configuration_for_kubernetes_is_valid() {
+        let text = include_str!("../deploy/kubernetes/skillkey.toml").to_owned().into();
+        let config = Config::parse(Path::new("/etc/skillkey/skillkey.toml"), &text).unwrap();
+        assert_eq!(config.signing_key_file(), Path::new("/etc/skillkey/ledger/ledger.key"));
+    }
 }

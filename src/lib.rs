@@ -1,26 +1,34 @@
 //! skillkey gives each approved version of an agent's skill its own short-lived Vault identity.
 //!
-//! Modules depend only on those listed after them in `docs/architecture.md`.
+//! To hold a skill to its manifest in your own process, start at [`gate`]. The other public modules
+//! have only the types that it takes and returns. `docs/architecture.md` lays out the rest.
+
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, reason = "some of each module is only for `runtime`")
+)]
 
 pub mod api;
-pub mod broker;
+#[doc(hidden)]
 pub mod cli;
 pub mod client;
-pub mod config;
-pub mod draft;
 pub mod gate;
-mod home;
 pub mod ledger;
 pub mod manifest;
-pub mod oidc;
 pub mod policy;
-mod redact;
 pub mod runtime;
 pub mod secret;
-pub mod server;
-pub mod store;
-pub mod telemetry;
 pub mod text;
 pub mod time;
-pub mod transport;
-pub mod vault;
+
+mod broker;
+mod config;
+mod draft;
+mod home;
+mod oidc;
+mod redact;
+mod server;
+mod store;
+mod telemetry;
+mod transport;
+mod vault;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serializer};
 use crate::text::{BOM, Invalid};
 
 /// Wiped on drop, redacted in `Debug`, and without `Display` or `Serialize`, so that every place
-/// where it leaves the process says [`Secret::expose`] or [`Secret::send`].
+/// where it leaves the process says [`Secret::expose`] or `Secret::send`.
 #[derive(Clone)]
 pub struct Secret(SecretString);
 
@@ -20,12 +20,12 @@ impl Secret {
         self.0.expose_secret()
     }
 
-    pub fn fits_a_header(&self) -> bool {
+    pub(crate) fn fits_a_header(&self) -> bool {
         self.expose().bytes().all(|byte| byte.is_ascii_graphic())
     }
 
     /// For `#[serde(serialize_with)]` on the few wire types whose job is to hand a secret over.
-    pub fn send<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn send<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.expose())
     }
 }
@@ -48,14 +48,14 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
-pub fn read_secret(file: &Path) -> Result<Secret, Invalid> {
+pub(crate) fn read_secret(file: &Path) -> Result<Secret, Invalid> {
     let text = fs::read_to_string(file).map(Secret::from);
     let text = text.map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
     Ok(text.expose().trim_start_matches(BOM).trim_end().to_owned().into())
 }
 
 /// For a long-lived secret, which every user of the machine must not be able to read.
-pub fn read_private(file: &Path) -> Result<Secret, Invalid> {
+pub(crate) fn read_private(file: &Path) -> Result<Secret, Invalid> {
     if fs::metadata(file).is_ok_and(|it| it.permissions().mode() & 0o007 != 0) {
         let file = file.display();
         return Err(Invalid(format!("{file} is open to every user: run `chmod o= {file}`")));
@@ -64,6 +64,7 @@ pub fn read_private(file: &Path) -> Result<Secret, Invalid> {
 }
 
 /// `N` bytes from the operating system's generator, as lower-case hex.
+#[doc(hidden)]
 pub fn random_hex<const N: usize>() -> String {
     let mut bytes = [0; N];
     OsRng.fill_bytes(&mut bytes);

@@ -79,7 +79,7 @@ pub struct Invalid(pub String);
 
 /// Shows a value on a terminal with every character escaped that could move the cursor, start a
 /// new line, hide text or reorder it.
-pub struct Inert<T>(pub T);
+pub(crate) struct Inert<T>(pub T);
 
 impl<T: fmt::Display> fmt::Display for Inert<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,7 +90,7 @@ impl<T: fmt::Display> fmt::Display for Inert<T> {
 }
 
 /// Control characters, and those that set direction, take no room or pass for a blank.
-pub fn is_invisible(c: char) -> bool {
+pub(crate) fn is_invisible(c: char) -> bool {
     c.is_control()
         || matches!(c,
             '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
@@ -101,7 +101,7 @@ pub fn is_invisible(c: char) -> bool {
 }
 
 /// Whether all of `text` fits `glob`, in which `*` stands for any text.
-pub fn glob_matches(glob: &str, text: &str) -> bool {
+pub(crate) fn glob_matches(glob: &str, text: &str) -> bool {
     let Some((start, rest)) = glob.split_once('*') else { return glob == text };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
@@ -113,19 +113,19 @@ pub fn glob_matches(glob: &str, text: &str) -> bool {
 }
 
 /// The byte-order mark, which editors and Windows shells put before UTF-8.
-pub const BOM: &str = "\u{feff}";
+pub(crate) const BOM: &str = "\u{feff}";
 
-pub fn without_bom(bytes: &[u8]) -> &[u8] {
+pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BOM.as_bytes()).unwrap_or(bytes)
 }
 
 /// Texts that a case-blind reader takes for the same fold alike, also `ſ` and `s`.
-pub fn fold_case(text: &str) -> String {
+pub(crate) fn fold_case(text: &str) -> String {
     text.to_uppercase().to_lowercase()
 }
 
 /// The innermost cause, which is the only useful part of most transport errors.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 

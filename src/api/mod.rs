@@ -11,18 +11,20 @@ mod runs;
 mod schema;
 mod search;
 
-pub use activity::*;
-pub use audit::*;
-pub use credentials::*;
-pub use operations::*;
+pub use operations::{Decision, Operation};
 pub use problem::{Code, Problem};
-pub use registry::*;
-pub use revocations::*;
-pub use runs::*;
-pub use search::*;
 
-pub const MAX_BODY_BYTES: usize = 1 << 20;
+pub(crate) use activity::*;
+pub(crate) use audit::*;
+pub(crate) use credentials::*;
+pub(crate) use operations::*;
+pub(crate) use registry::*;
+pub(crate) use revocations::*;
+pub(crate) use runs::*;
+pub(crate) use search::*;
+
+pub(crate) const MAX_BODY_BYTES: usize = 1 << 20;
 /// For a submission, which lists up to 20,000 files, and for a batch of audit lines.
-pub const MAX_BULK_BODY_BYTES: usize = 8 << 20;
+pub(crate) const MAX_BULK_BODY_BYTES: usize = 8 << 20;
 /// The most rows that one call lists.
-pub const MAX_PAGE: u32 = 1000;
+pub(crate) const MAX_PAGE: u32 = 1000;

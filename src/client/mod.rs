@@ -3,12 +3,13 @@
 mod operations;
 mod transport;
 
-pub use transport::{Client, Download};
+pub use transport::Client;
 
 use std::time::Duration;
 
 use reqwest::Method;
 
+use self::transport::Download;
 use crate::api::*;
 use crate::ledger::{CredentialId, FindingId, Label, RevocationId, RunId};
 use crate::manifest::{ManifestHash, SkillId};
@@ -18,7 +19,7 @@ use crate::policy::{ApprovalName, Caller, KeyName};
 const PATIENCE: Duration = Duration::from_secs(600);
 
 impl Client {
-    pub async fn submit(
+    pub(crate) async fn submit(
         &self,
         skill_id: &SkillId,
         submission: &Submission,
@@ -26,7 +27,7 @@ impl Client {
         self.post(&format!("skills/{skill_id}/versions"), submission).await
     }
 
-    pub async fn review(
+    pub(crate) async fn review(
         &self,
         skill_id: &SkillId,
         hash: &ManifestHash,
@@ -34,7 +35,7 @@ impl Client {
         self.get(&format!("skills/{skill_id}/versions/{hash}"), &()).await
     }
 
-    pub async fn reject(
+    pub(crate) async fn reject(
         &self,
         skill_id: &SkillId,
         hash: &ManifestHash,
@@ -43,11 +44,11 @@ impl Client {
         self.post(&format!("skills/{skill_id}/versions/{hash}/reject"), request).await
     }
 
-    pub async fn rules(&self) -> Result<RulesInForce, Problem> {
+    pub(crate) async fn rules(&self) -> Result<RulesInForce, Problem> {
         self.get("rules", &()).await
     }
 
-    pub async fn propose(
+    pub(crate) async fn propose(
         &self,
         skill_id: &SkillId,
         hash: &ManifestHash,
@@ -56,23 +57,23 @@ impl Client {
         self.post(&format!("skills/{skill_id}/versions/{hash}/approvals"), request).await
     }
 
-    pub async fn activate(&self, approval: &ApprovalName) -> Result<Activated, Problem> {
+    pub(crate) async fn activate(&self, approval: &ApprovalName) -> Result<Activated, Problem> {
         self.json(self.request(Method::POST, &format!("approvals/{approval}/activate"))).await
     }
 
-    pub async fn abandon(&self, approval: &ApprovalName) -> Result<(), Problem> {
+    pub(crate) async fn abandon(&self, approval: &ApprovalName) -> Result<(), Problem> {
         self.send(self.request(Method::DELETE, &format!("approvals/{approval}"))).await.map(drop)
     }
 
-    pub async fn skills(&self) -> Result<SkillList, Problem> {
+    pub(crate) async fn skills(&self) -> Result<SkillList, Problem> {
         self.get("skills", &()).await
     }
 
-    pub async fn skill(&self, skill_id: &SkillId) -> Result<SkillDetail, Problem> {
+    pub(crate) async fn skill(&self, skill_id: &SkillId) -> Result<SkillDetail, Problem> {
         self.get(&format!("skills/{skill_id}"), &()).await
     }
 
-    pub async fn issue(
+    pub(crate) async fn issue(
         &self,
         request: &CredentialRequest,
         idempotency_key: Option<&Label>,
@@ -84,67 +85,73 @@ impl Client {
         self.json(call).await
     }
 
-    pub async fn credentials(&self, filter: &CredentialFilter) -> Result<CredentialList, Problem> {
+    pub(crate) async fn credentials(
+        &self,
+        filter: &CredentialFilter,
+    ) -> Result<CredentialList, Problem> {
         self.get("credentials", filter).await
     }
 
-    pub async fn release(&self, id: &CredentialId) -> Result<CredentialView, Problem> {
+    pub(crate) async fn release(&self, id: &CredentialId) -> Result<CredentialView, Problem> {
         self.json(self.request(Method::DELETE, &format!("credentials/{id}"))).await
     }
 
-    pub async fn start_run(&self, request: &RunRequest) -> Result<RunStarted, Problem> {
+    pub(crate) async fn start_run(&self, request: &RunRequest) -> Result<RunStarted, Problem> {
         self.post("runs", request).await
     }
 
     /// Returns as soon as the run must stop, and otherwise within a quarter of its grace period.
-    pub async fn watch_run(&self, id: &RunId) -> Result<RunOrder, Problem> {
+    pub(crate) async fn watch_run(&self, id: &RunId) -> Result<RunOrder, Problem> {
         self.json(self.request(Method::POST, &format!("runs/{id}/watch")).timeout(PATIENCE)).await
     }
 
     /// Issues new credentials. The earlier ones last until they expire or are released.
-    pub async fn refresh_run(&self, id: &RunId) -> Result<RunCredentials, Problem> {
+    pub(crate) async fn refresh_run(&self, id: &RunId) -> Result<RunCredentials, Problem> {
         self.json(self.request(Method::POST, &format!("runs/{id}/credentials"))).await
     }
 
-    pub async fn report_run(&self, id: &RunId, report: &RunReport) -> Result<(), Problem> {
+    pub(crate) async fn report_run(&self, id: &RunId, report: &RunReport) -> Result<(), Problem> {
         self.send(self.request(Method::POST, &format!("runs/{id}/reports")).json(report))
             .await
             .map(drop)
     }
 
-    pub async fn revoke(&self, request: &RevocationRequest) -> Result<ProvenReceipt, Problem> {
+    pub(crate) async fn revoke(
+        &self,
+        request: &RevocationRequest,
+    ) -> Result<ProvenReceipt, Problem> {
         self.json(self.request(Method::POST, "revocations").json(request).timeout(PATIENCE)).await
     }
 
-    pub async fn preview_revocation(&self, aim: &Aim) -> Result<Preview, Problem> {
+    pub(crate) async fn preview_revocation(&self, aim: &Aim) -> Result<Preview, Problem> {
         self.post("revocations/preview", aim).await
     }
 
-    pub async fn receipt(&self, id: &RevocationId) -> Result<ProvenReceipt, Problem> {
+    pub(crate) async fn receipt(&self, id: &RevocationId) -> Result<ProvenReceipt, Problem> {
         self.get(&format!("revocations/{id}"), &()).await
     }
 
-    pub async fn revocations(&self) -> Result<RevocationList, Problem> {
+    pub(crate) async fn revocations(&self) -> Result<RevocationList, Problem> {
         self.get("revocations", &()).await
     }
 
     /// Returns those of the revocations that the broker had lost.
-    pub async fn recover(&self, recovery: &Recovery) -> Result<Recovery, Problem> {
+    pub(crate) async fn recover(&self, recovery: &Recovery) -> Result<Recovery, Problem> {
         self.json(
             self.request(Method::POST, "revocations/recover").json(recovery).timeout(PATIENCE),
         )
         .await
     }
 
-    pub async fn reconcile(&self) -> Result<Reconciliation, Problem> {
+    pub(crate) async fn reconcile(&self) -> Result<Reconciliation, Problem> {
         self.json(self.request(Method::POST, "reconciliations").timeout(PATIENCE)).await
     }
 
-    pub async fn findings(&self) -> Result<FindingList, Problem> {
+    pub(crate) async fn findings(&self) -> Result<FindingList, Problem> {
         self.get("findings", &()).await
     }
 
-    pub async fn acknowledge(
+    pub(crate) async fn acknowledge(
         &self,
         id: &FindingId,
         acknowledgement: &Acknowledgement,
@@ -152,46 +159,54 @@ impl Client {
         self.post(&format!("findings/{id}/acknowledge"), acknowledgement).await
     }
 
-    pub async fn ledger(&self, filter: &LedgerFilter) -> Result<LedgerPage, Problem> {
+    pub(crate) async fn ledger(&self, filter: &LedgerFilter) -> Result<LedgerPage, Problem> {
         self.get("ledger", filter).await
     }
 
-    pub async fn search(&self, query: &SearchQuery) -> Result<SearchResult, Problem> {
+    pub(crate) async fn search(&self, query: &SearchQuery) -> Result<SearchResult, Problem> {
         self.get("search", query).await
     }
 
-    pub async fn ledger_head(&self) -> Result<LedgerHead, Problem> {
+    pub(crate) async fn ledger_head(&self) -> Result<LedgerHead, Problem> {
         self.get("ledger/head", &()).await
     }
 
-    pub async fn export(&self, filter: &LedgerFilter) -> Result<Download<'_>, Problem> {
+    pub(crate) async fn export(&self, filter: &LedgerFilter) -> Result<Download<'_>, Problem> {
         self.download("ledger/export", filter).await
     }
 
-    pub async fn ingest(&self, query: &IngestQuery, lines: Vec<u8>) -> Result<Ingested, Problem> {
+    pub(crate) async fn ingest(
+        &self,
+        query: &IngestQuery,
+        lines: Vec<u8>,
+    ) -> Result<Ingested, Problem> {
         self.json(
             self.request(Method::POST, "ledger/ingest").query(query).body(lines).timeout(PATIENCE),
         )
         .await
     }
 
-    pub async fn add_key(&self, key: &Caller) -> Result<NewKey, Problem> {
+    pub(crate) async fn add_key(&self, key: &Caller) -> Result<NewKey, Problem> {
         self.post("keys", key).await
     }
 
-    pub async fn keys(&self) -> Result<KeyList, Problem> {
+    pub(crate) async fn keys(&self) -> Result<KeyList, Problem> {
         self.get("keys", &()).await
     }
 
-    pub async fn rotate_key(&self, name: &KeyName, rotation: &Rotation) -> Result<NewKey, Problem> {
+    pub(crate) async fn rotate_key(
+        &self,
+        name: &KeyName,
+        rotation: &Rotation,
+    ) -> Result<NewKey, Problem> {
         self.post(&format!("keys/{name}/rotate"), rotation).await
     }
 
-    pub async fn remove_key(&self, name: &KeyName) -> Result<Caller, Problem> {
+    pub(crate) async fn remove_key(&self, name: &KeyName) -> Result<Caller, Problem> {
         self.json(self.request(Method::DELETE, &format!("keys/{name}"))).await
     }
 
-    pub async fn whoami(&self) -> Result<Caller, Problem> {
+    pub(crate) async fn whoami(&self) -> Result<Caller, Problem> {
         self.get("whoami", &()).await
     }
 }

@@ -50,12 +50,12 @@ impl Client {
         Ok(Self { http, address, token, token_file: None })
     }
 
-    pub fn address(&self) -> &Url {
+    pub(crate) fn address(&self) -> &Url {
         &self.address
     }
 
     /// Whether the broker can reach its database and Vault.
-    pub async fn ready(&self) -> Result<(), Problem> {
+    pub(crate) async fn ready(&self) -> Result<(), Problem> {
         self.send(self.http.get(self.url("readyz")).timeout(TIMEOUT)).await.map(drop)
     }
 

@@ -14,17 +14,24 @@ mod run;
 mod tree;
 mod verify;
 
-pub use checkpoint::{Checkpoint, Excerpt, PublicKey, Seal, SigningKey};
-pub use credential::{CredentialState, Ending, Source, VaultCall};
-pub use entry::{Actor, Entry, Subject};
-pub use event::Event;
-pub use finding::FindingKind;
-pub use ids::{Accessor, CredentialId, FindingId, Label, Reason, RequestId, RevocationId, RunId};
-pub use line::{closing_line, entry_line};
 pub use operation::{FileHashes, OperationId, OperationOutcome};
-pub use receipt::{
+
+// For the tests of the binary.
+#[doc(hidden)]
+pub use checkpoint::SigningKey;
+
+pub(crate) use checkpoint::{Checkpoint, Excerpt, PublicKey, Seal};
+pub(crate) use credential::{CredentialState, Ending, Source, VaultCall};
+pub(crate) use entry::{Actor, Entry, Subject};
+pub(crate) use event::Event;
+pub(crate) use finding::FindingKind;
+pub(crate) use ids::{
+    Accessor, CredentialId, FindingId, Label, Reason, RequestId, RevocationId, RunId,
+};
+pub(crate) use line::{closing_line, entry_line};
+pub(crate) use receipt::{
     Evidence, Item, ItemKind, Origin, Proof, Receipt, Revocation, RevocationState, Target,
 };
-pub use run::{Block, BlockKind, RunEvent, RunOutcome};
-pub use tree::{Frontier, HashLocation, inclusion_path};
-pub use verify::{Tampering, Verified, Verifier};
+pub(crate) use run::{Block, BlockKind, RunEvent, RunOutcome};
+pub(crate) use tree::{Frontier, HashLocation, inclusion_path};
+pub(crate) use verify::{Tampering, Verified, Verifier};

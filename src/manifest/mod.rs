@@ -30,29 +30,37 @@ mod tests;
 mod tree;
 mod vault_path;
 
-pub use check::names_a_shell;
-pub use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
-pub use diagnostics::{Diagnostic, Diagnostics};
-pub use digest::{Digest, FileChange, FileDigests, ManifestHash, PackagePath};
-pub use file_path::{FilePath, ProtectedId};
-pub use host::{Endpoint, HTTPS, HostName, HostPattern};
+pub use digest::{Digest, ManifestHash};
+pub use file_path::FilePath;
+pub use names::SkillId;
+
+// For the tests of the binary.
+#[doc(hidden)]
+pub use skill::Location;
+
+pub(crate) use check::names_a_shell;
+pub(crate) use credentials::{Capability, Credentials, SecretBinding, Ttl, Uses, VaultGrant};
+pub(crate) use diagnostics::{Diagnostic, Diagnostics};
+pub(crate) use digest::{FileChange, FileDigests, PackagePath};
+pub(crate) use file_path::ProtectedId;
+pub(crate) use host::{Endpoint, HTTPS, HostName, HostPattern};
 pub(crate) use instructions::{Entry, Instructions};
-pub use model::{Files, HostRule, Manifest, Network, RiskTier};
-pub use names::{EnvName, FieldName, FileName, Program, SkillId, StandInPrefix, ToolName};
-pub use operations::{
+pub(crate) use model::{Files, HostRule, Manifest, Network, RiskTier};
+pub(crate) use names::{EnvName, FieldName, FileName, Program, StandInPrefix, ToolName};
+pub(crate) use operations::{
     Binding, Effect, OperatingRole, OperationRule, OperationRules, Pattern, TargetRule, ToolGlob,
 };
 pub(crate) use package::MANIFEST_NAMES;
-pub use package::{Snapshot, SnapshotFile};
-pub use permission::{Allowance, Quoted};
-pub use request::{Method, PathPattern};
-pub use rules::{Ceilings, Rules, in_days};
-pub use signature::{Distrust, Signature, Signer, Signers};
-pub use skill::{LoadError, Location, Skill};
-pub use source::Source;
+pub(crate) use package::{Snapshot, SnapshotFile};
+pub(crate) use permission::{Allowance, Quoted};
+pub(crate) use request::{Method, PathPattern};
+pub(crate) use rules::{Ceilings, Rules, in_days};
+pub(crate) use signature::{Distrust, Signature, Signer, Signers};
+pub(crate) use skill::{LoadError, Skill};
+pub(crate) use source::Source;
 pub(crate) use source::plain_lines;
 pub(crate) use tree::{Node, Value, pasted_in};
-pub use vault_path::{OwnPrefix, VaultPath};
+pub(crate) use vault_path::{OwnPrefix, VaultPath};
 
 /// Returns from a `FromStr` with the reason why the text is refused.
 macro_rules! refuse {

@@ -13,16 +13,17 @@ mod relay;
 mod review;
 
 pub use address::judge_address;
-pub use caller::{Action, Caller, KeyName, Role, SkillGlob};
 pub use denied::Denied;
-pub use egress::{Route, judge_name};
-pub use grant::{Grant, PolicyDocument, RoleSettings};
-pub use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
-pub use names::{ApprovalName, Prefix};
-pub use operation::{
-    Access, Call, Denial, Follow, MAX_PATH_BYTES, Mandate, Object, Ruling, Tool, may_cover,
-    undeclared, without_dots,
+pub use operation::{Denial, Object, Tool};
+
+pub(crate) use caller::{Action, Caller, KeyName, Role, SkillGlob};
+pub(crate) use egress::{Route, judge_name};
+pub(crate) use grant::{Grant, RoleSettings};
+pub(crate) use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
+pub(crate) use names::{ApprovalName, Prefix};
+pub(crate) use operation::{
+    Access, Call, MAX_PATH_BYTES, Mandate, Ruling, may_cover, undeclared, without_dots,
 };
-pub use refusal::Refusal;
-pub use relay::{RelayedCall, VaultAccess};
-pub use review::{Rejection, Review, Signed, Verdict};
+pub(crate) use refusal::Refusal;
+pub(crate) use relay::{RelayedCall, VaultAccess};
+pub(crate) use review::{Rejection, Review, Signed, Verdict};

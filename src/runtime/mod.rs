@@ -11,7 +11,7 @@ mod open;
 mod options;
 mod passage;
 mod relay;
-pub mod sandbox;
+pub(crate) mod sandbox;
 mod secrets;
 mod supervisor;
 mod tasks;
@@ -21,11 +21,13 @@ mod watch;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::redact;
-pub use mcp::longest_run;
+
 pub use open::{FileOperation, FileReceipt, OpenError, Opened};
-pub use options::Options;
-pub use passage::Gating;
-pub use supervisor::{Job, StartError, supervise};
+
+pub(crate) use mcp::longest_run;
+pub(crate) use options::Options;
+pub(crate) use passage::Gating;
+pub(crate) use supervisor::{Job, StartError, supervise};
 
 /// No update under these locks can be left half done, so a panic elsewhere spoils nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -21,11 +21,10 @@ mod summaries;
 mod unclaimed;
 mod writer;
 
-pub use audit::{Coverage, Silence};
+pub use audit::Coverage;
 pub use connect::{Location, Store};
 pub use credentials::Credential;
 pub use leases::Lease;
-pub use ledger::StoredEntry;
 pub use operations::StoredOperation;
 pub use registry::StoredVersion;
 pub use runs::Run;

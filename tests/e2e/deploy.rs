@@ -98,10 +98,3 @@ fn the_init_container_hands_the_skills_container_its_token() {
     assert!(!container["volumeMounts"].to_string().contains("identity"));
     assert_eq!(pod["automountServiceAccountToken"], false);
 }
-
-#[test]
-fn the_configuration_for_kubernetes_is_valid() {
-    let text = read("kubernetes/skillkey.toml", &[]).into();
-    let config = skillkey::config::Config::parse("/etc/skillkey/skillkey.toml".as_ref(), &text);
-    assert_eq!(config.unwrap().signing_key_file(), Path::new("/etc/skillkey/ledger/ledger.key"));
-}

@@ -20,6 +20,5 @@ mod production;
 mod run;
 mod sandbox;
 mod scripts;
-#[allow(dead_code, unused_imports, reason = "tests for some of it are still to come")]
 mod support;
 mod token_file;

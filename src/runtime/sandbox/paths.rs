@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-pub use crate::policy::may_cover;
+pub(super) use crate::policy::may_cover;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
