@@ -124,6 +124,14 @@ pub(crate) fn fold_case(text: &str) -> String {
     text.to_uppercase().to_lowercase()
 }
 
+/// One word for a POSIX shell: as it is if it has only letters, digits and the `plain` punctuation.
+pub(crate) fn shell_word(word: &str, plain: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || plain.contains(c)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 /// The innermost cause, which is the only useful part of most transport errors.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
@@ -132,6 +140,15 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shell_reads_each_word_back() {
+        for word in ["", "a/b", "a b", "it's", "$HOME", "*", "a\nb", "\\", "~"] {
+            let script = format!("set -- {}; printf '%s:%s' $# \"$1\"", shell_word(word, "/"));
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("1:{word}"));
+        }
+    }
 
     #[test]
     fn text_cannot_drive_the_terminal() {

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::Failure;
-use crate::text::Inert;
+use crate::text::{Inert, shell_word};
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -75,10 +75,7 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
 
 /// One word for a POSIX shell. A skill chooses its files' names, and people paste these commands.
 pub fn quote(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+@:".contains(c)) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
+    shell_word(word, "/._-+@:")
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -11,7 +11,7 @@ use super::{Job, StartError};
 use crate::gate::{Keeper, Permit};
 use crate::ledger::{OperationId, OperationOutcome, RunOutcome};
 use crate::policy::{Object, Tool};
-use crate::text::Invalid;
+use crate::text::{Invalid, shell_word};
 
 #[derive(Default, clap::Args)]
 pub struct Gating {
@@ -76,10 +76,8 @@ fn destinations() -> String {
 
 /// As a shell would read it back, so that no two commands make the same line.
 fn quoted(word: &OsString) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@%+,".contains(c);
     match word.to_str() {
-        Some(word) if !word.is_empty() && word.chars().all(is_plain) => word.into(),
-        Some(word) => format!("'{}'", word.replace('\'', r"'\''")),
+        Some(word) => shell_word(word, "_-./:=@%+,"),
         None => format!("$'{}'", word.as_bytes().escape_ascii()),
     }
 }

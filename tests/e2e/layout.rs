@@ -36,7 +36,11 @@ fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
         let used = mention.captures_iter(&code).map(|found| found[1].to_owned());
         modules.entry(name.to_owned()).or_default().extend(used);
     }
-    modules.retain(|name, _| name != "lib" && name != "main");
+    // Fuzz targets are tests, and stand beside what they try.
+    modules.retain(|name, _| !["lib", "main", "fuzz"].contains(&name.as_str()));
+    for used in modules.values_mut() {
+        used.remove("fuzz");
+    }
     modules
 }
 

@@ -10,6 +10,7 @@ use rustix::fs::Mode;
 use crate::cli::Failure;
 use crate::config::Config;
 use crate::secret::{Secret, read_secret};
+use crate::text::shell_word;
 
 pub const CONFIG: &str = "skillkey.toml";
 pub const RULES: &str = "rules.toml";
@@ -51,18 +52,12 @@ pub fn write_env(
 ) -> Result<(), Failure> {
     let address = config.address();
     let variables = [("SKILLKEY_ADDR", address.as_str()), ("SKILLKEY_TOKEN", admin.expose())];
-    let line = |(name, value): &(&str, &str)| format!("export {name}={}\n", for_shell(value));
+    let line =
+        |(name, value): &(&str, &str)| format!("export {name}={}\n", shell_word(value, "_-.:/[]"));
     write_private(
         &folder.join(ENV),
         &String::from_iter(variables.iter().chain(more).map(line)).into(),
     )
-}
-
-fn for_shell(value: &str) -> String {
-    match value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:/[]".contains(c)) {
-        true => value.into(),
-        false => format!("'{}'", value.replace('\'', r"'\''")),
-    }
 }
 
 pub fn admin_key_in_env(folder: &Path) -> Option<Secret> {
