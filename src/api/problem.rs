@@ -125,3 +125,22 @@ impl From<Refusal> for Problem {
         Self::new(403, refusal.code(), &refusal)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    use super::*;
+
+    #[test]
+    fn every_code_is_documented() {
+        let pages = concat!(
+            include_str!("../../docs/api.md"),
+            include_str!("../../docs/provisioner.md"),
+            include_str!("../../docs/rules.md"),
+        );
+        for code in Code::VARIANTS.iter().chain(Refusal::VARIANTS) {
+            assert!(pages.contains(&format!("`{code}`")), "{code}");
+        }
+    }
+}

@@ -8,6 +8,7 @@ use crate::time::Timestamp;
 
 /// The variant's name in snake case is the stable `code` of the API.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     #[error("the roles of key `{0}` do not allow it to {1}")]
