@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .measure import cpu_seconds
 from .system import Call, Command, Environment, environment, free_port, run, scratch, server
 from .vault import Vault
 
@@ -52,6 +53,10 @@ class Broker:
     def call(self, method: str, path: str, body: object = None) -> Call:
         return Call(self.port, self.key, method, f"/v1/{path}", body)
 
+    def cli(self, *arguments: str | Path) -> str:
+        """A command, as an admin of the broker and of Vault."""
+        return run(["skillkey", *arguments], {**self.env, **as_admin(self.vault)}, self.workspace)
+
     def issue(self, skill: Skill) -> Call:
         return self.call("POST", "credentials", skill.identity)
 
@@ -65,8 +70,7 @@ class Broker:
         (folder / "permissions.json").write_text(json.dumps(manifest))
         for file, content in (files or {}).items():
             (folder / file).write_bytes(content)
-        added = run(["skillkey", "add", "--json", folder], {**self.env, **as_admin(self.vault)})
-        return Skill(name, json.loads(added)["manifest_hash"], folder)
+        return Skill(name, json.loads(self.cli("add", "--json", folder))["manifest_hash"], folder)
 
     def add_reader(self) -> Skill:
         """A new skill whose token may read one path."""
@@ -75,11 +79,10 @@ class Broker:
 
     def wait_until_idle(self) -> None:
         """So that what it does after a rush is not charged to whatever is measured next."""
-        stat = Path(f"/proc/{self.pid}/stat")
-        before, ticks = -9, 0
-        while ticks - before > 2:
+        before, used = -1.0, 0.0
+        while used - before > 0.025:
             time.sleep(0.4)
-            before, ticks = ticks, sum(map(int, stat.read_text().split()[13:15]))
+            before, used = used, cpu_seconds(self.pid)
 
     @contextmanager
     def replica(self) -> Iterator["Broker"]:
@@ -105,7 +108,8 @@ def serve(folder: Path, port: int) -> Iterator[int]:
 
 
 @contextmanager
-def start_broker(vault: Vault, database: str | None = None) -> Iterator[Broker]:
+def install(vault: Vault, database: str | None, settings: str) -> Iterator[Broker]:
+    """A broker that does not run yet: `replica` starts it."""
     with scratch() as folder:
         for name in "home", "workspace":
             (folder / name).mkdir()
@@ -116,8 +120,14 @@ def start_broker(vault: Vault, database: str | None = None) -> Iterator[Broker]:
             setup += ["--audit-file", vault.audit_file]
         run(setup, environment(folder / "home", **as_admin(vault)))
         with (folder / "state/skillkey.toml").open("a") as config:
-            config.write(LIMITS)
+            config.write(settings)
         key = run(["sh", "-c", '. ./env; printf %s "$SKILLKEY_TOKEN"'], cwd=folder / "state")
-        port = free_port()
-        with serve(folder, port) as pid:
-            yield Broker(vault, folder, key, port, pid)
+        yield Broker(vault, folder, key, port=0, pid=0)
+
+
+@contextmanager
+def start_broker(
+    vault: Vault, database: str | None = None, settings: str = LIMITS
+) -> Iterator[Broker]:
+    with install(vault, database, settings) as installed, installed.replica() as broker:
+        yield broker

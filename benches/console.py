@@ -12,8 +12,8 @@ from .vault import start_vault
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def load(broker: Broker, page: str) -> None:
-    address = f"http://127.0.0.1:{broker.port}/console{page}"
+def load(broker: Broker, path: str) -> None:
+    address = f"http://127.0.0.1:{broker.port}{path}"
     request = urllib.request.Request(address, headers={"Authorization": f"Bearer {broker.key}"})
     with DIRECT.open(request) as reply:
         reply.read()
@@ -32,6 +32,8 @@ def rows(size: Size) -> Iterator[Row]:
             f"/search?q={credential['accessor']}",
             "/search?q=secret",
         ]
-        timed = {page: partial(milliseconds, partial(load, broker, page)) for page in pages}
+        timed = {
+            page: partial(milliseconds, partial(load, broker, f"/console{page}")) for page in pages
+        }
         slowest = max(interleave(size.of(21, 5), timed).values())
     yield Absolute(f"Slowest console page on {entries:,} entries", slowest, "ms", at_most(100))

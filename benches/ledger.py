@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .broker import Broker, start_broker
+from .broker import Broker, Skill, start_broker
 from .measure import Absolute, Relative, Row, Size, at_least, at_most, megabytes, peak_megabytes
 from .system import Command
 from .throughput import rates
@@ -14,10 +14,11 @@ from .vault import start_vault
 EVENTS_PER_REPORT = 500
 
 
-def fill(broker: Broker, entries: int) -> None:
+def fill(broker: Broker, entries: int, skill: Skill | None = None) -> None:
     """Reports refused hosts as a supervisor would, which leaves Vault as empty as the other one."""
     request = {"command": ["curl"], "workspace": "/work", "options": []}
-    run = broker.call("POST", "runs", {**broker.add_reader().identity, **request}).once()
+    skill = skill or broker.add_reader()
+    run = broker.call("POST", "runs", {**skill.identity, **request}).once()
     block = {"event": "blocked", "access": "host", "reason": "not in network.allow", "count": 1}
     reports = entries // EVENTS_PER_REPORT
     for number in range(1, reports + 1):

@@ -1,5 +1,6 @@
 """Taking samples, and the rows of the table."""
 
+import os
 import re
 import statistics
 import time
@@ -7,7 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-HEADER = "| Work | skillkey | Beside | Ratio | Target | Result |\n" + "| --- " * 6 + "|"
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def header(*titles: str) -> str:
+    return line(*titles) + "\n" + line(*["---"] * len(titles))
+
+
+HEADER = header("Work", "skillkey", "Beside", "Ratio", "Target", "Result")
 
 
 @dataclass(frozen=True)
@@ -96,9 +106,28 @@ def milliseconds(work: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
+def cpu_seconds(pid: int) -> float:
+    ticks = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def descriptors(pid: int) -> int:
+    # Only root may list the broker's. From Linux 6.2 on, the folder's size is their number.
+    folder = Path(f"/proc/{pid}/fd")
+    return folder.stat().st_size or len(list(folder.iterdir()))
+
+
 def peak_megabytes(pid: int) -> float:
+    return memory(pid, "VmHWM")
+
+
+def resident_megabytes(pid: int) -> float:
+    return memory(pid, "VmRSS")
+
+
+def memory(pid: int, field: str) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
-    return megabytes(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]))
+    return megabytes(int(re.findall(rf"{field}:\s*(\d+)", status)[0]))
 
 
 def megabytes(kibibytes: int) -> float:

@@ -6,16 +6,18 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 Command = Sequence[str | Path]
 Environment = Mapping[str, str]
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def environment(home: Path, **variables: str) -> Environment:
@@ -43,12 +45,19 @@ def run(command: Command, env: Environment | None = None, cwd: Path | None = Non
         return out.read()
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + 180
+def wait_until(
+    condition: Callable[[], object], what: str, pause: float = 0.05, patience: float = 180
+) -> None:
+    deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = 16) -> list[R]:
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
 
 
 def free_port() -> int:
@@ -72,10 +81,16 @@ def server(command: Command, env: Environment, port: int) -> Iterator[int]:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         try:
-            wait_until(listens, str(command))
+            wait_until(listens, str(command), pause=0.002)
             yield process.pid
         finally:
             process.kill()
+
+
+class Refused(RuntimeError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -102,7 +117,8 @@ class Call:
         reply = connection.getresponse()
         body = reply.read()
         if reply.status >= 300:
-            raise RuntimeError(f"{self.method} {self.path}: {reply.status} {body.decode()}")
+            said = f"{self.method} {self.path}: {reply.status} {body.decode()}"
+            raise Refused(reply.status, said)
         return json.loads(body or "null")
 
     def over(self, connection: HTTPConnection) -> Any:
@@ -120,8 +136,8 @@ class Call:
             with self.connect() as connection:
                 return [self.over(connection) for _ in range(first, count, connections)]
 
-        with ThreadPoolExecutor(connections) as pool:
-            return [reply for part in pool.map(share, range(connections)) for reply in part]
+        parts = in_parallel(share, range(connections), connections)
+        return [reply for part in parts for reply in part]
 
 
 def one_by_one(calls: Sequence[Call]) -> None:

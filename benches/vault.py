@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .system import Call, environment, free_port, scratch, server, wait_until
+from .system import Call, Command, environment, free_port, scratch, server, wait_until
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Vault:
     port: int
     root_token: str
     audit_file: Path | None
+    pid: int
 
     @property
     def address(self) -> str:
@@ -38,8 +39,8 @@ class Vault:
 
 @contextmanager
 def start_vault(*, raft: bool = False, audit: bool = True) -> Iterator[Vault]:
-    with scratch() as folder, (on_raft if raft else in_memory)(folder) as (port, root_token):
-        vault = Vault(port, root_token, folder / "audit.log" if audit else None)
+    with scratch() as folder, (on_raft if raft else in_memory)(folder) as (port, token, pid):
+        vault = Vault(port, token, folder / "audit.log" if audit else None, pid)
         if audit:
             device = {"type": "file", "options": {"file_path": str(vault.audit_file)}}
             vault.call("PUT", "sys/audit/file", device).once()
@@ -47,18 +48,18 @@ def start_vault(*, raft: bool = False, audit: bool = True) -> Iterator[Vault]:
 
 
 @contextmanager
-def in_memory(folder: Path) -> Iterator[tuple[int, str]]:
+def in_memory(folder: Path) -> Iterator[tuple[int, str, int]]:
     port, root_token = free_port(), secrets.token_hex()
     env = environment(
         folder, VAULT_DEV_LISTEN_ADDRESS=f"127.0.0.1:{port}", VAULT_DEV_ROOT_TOKEN_ID=root_token
     )
-    with server(["vault", "server", "-dev", "-log-level=error"], env, port):
+    with server(["vault", "server", "-dev", "-log-level=error"], env, port) as pid:
         wait_until_answered(Call(port, root_token, "GET", "/v1/secret/config"))
-        yield port, root_token
+        yield port, root_token, pid
 
 
 @contextmanager
-def on_raft(folder: Path) -> Iterator[tuple[int, str]]:
+def on_raft(folder: Path) -> Iterator[tuple[int, str, int]]:
     port, cluster = free_port(), f"127.0.0.1:{free_port()}"
     listener = {"address": f"127.0.0.1:{port}", "cluster_address": cluster, "tls_disable": True}
     config = {
@@ -69,12 +70,13 @@ def on_raft(folder: Path) -> Iterator[tuple[int, str]]:
         "disable_mlock": True,
     }
     (folder / "vault.json").write_text(json.dumps(config))
-    with server(["vault", "server", "-config", folder / "vault.json"], environment(folder), port):
+    command: Command = ["vault", "server", "-config", folder / "vault.json"]
+    with server(command, environment(folder), port) as pid:
         shares = {"secret_shares": 1, "secret_threshold": 1}
         keys = Call(port, "", "PUT", "/v1/sys/init", shares).once()
         Call(port, "", "PUT", "/v1/sys/unseal", {"key": keys["keys"][0]}).once()
         wait_until_answered(Call(port, keys["root_token"], "GET", "/v1/sys/mounts"))
-        yield port, keys["root_token"]
+        yield port, keys["root_token"], pid
 
 
 def wait_until_answered(call: Call) -> None:
