@@ -67,7 +67,8 @@ class Mix:
 
     def revoke(self, caller: Caller) -> None:
         token = caller.issue_and_use(self.contested)["client_token"]
-        wait_until_complete(self.broker, cut_off(self.broker, self.contested, token), pause=0.1)
+        receipt = cut_off(self.broker, self.contested, token)
+        wait_until_complete(caller, receipt, pause=0.1)
         caller.approve(self.contested)
 
     def read(self, _: Caller) -> None:

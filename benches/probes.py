@@ -12,7 +12,7 @@ from typing import Any
 
 from .broker import Broker, Skill
 from .console import load
-from .fleet import connect, manifest, secret_path
+from .fleet import Caller, connect, manifest, secret_path
 from .sandboxes import skillkey
 from .sheet import Sheet
 from .system import wait_until
@@ -77,7 +77,8 @@ class Probes:
             receipt = self.sheet.time(f"{work}, until the cut is answered", order.once)
             if receipt["state"] == "locked":
                 raise RuntimeError(f"{work}: not cut: {receipt['obstacle']}")
-            wait_until_complete(self.broker, receipt, pause=1 if target == "all" else 0.01)
+            with connect(self.broker) as caller:
+                wait_until_complete(caller, receipt, pause=1 if target == "all" else 0.01)
 
         self.sheet.time(f"{work}, until it is complete", complete)
 
@@ -131,9 +132,9 @@ def examples(ordinary: Skill, busy: Skill, issued: Any, revocation: Any) -> dict
     }
 
 
-def wait_until_complete(broker: Broker, receipt: Any, pause: float = 0.01) -> None:
-    ask = broker.call("GET", f"revocations/{receipt['revocation_id']}")
-    wait_until(lambda: ask.once()["state"] == "complete", "a revocation", pause, patience=900)
+def wait_until_complete(caller: Caller, receipt: Any, pause: float = 0.01) -> None:
+    ask = caller.broker.call("GET", f"revocations/{receipt['revocation_id']}")
+    wait_until(lambda: caller.send(ask)["state"] == "complete", "a revocation", pause, patience=900)
 
 
 def export_ledger(broker: Broker, file: Path) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from .broker import LIMITS, install
 from .database import new_database
+from .fleet import connect
 from .measure import Size, header, line, quantity
 from .probes import wait_until_complete
 from .sheet import Sheet
@@ -37,7 +38,8 @@ def measure(size: Size, count: int) -> Sheet:
             first.issue(doomed).repeat(tokens)
             first.wait_until_idle()
             receipt = sheet.time(f"Cut off {tokens:,} tokens", last.revoke(doomed).once)
-            sheet.time("The sweep after that", partial(wait_until_complete, last, receipt))
+            with connect(last) as caller:
+                sheet.time("The sweep after that", partial(wait_until_complete, caller, receipt))
             sheet.note("Revoke to dead processes", stop_milliseconds(first, last, ca), "ms")
 
         for _ in range(size.of(3, 1)):

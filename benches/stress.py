@@ -6,7 +6,6 @@ import statistics
 import sys
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -50,13 +49,12 @@ class Trial:
     def mixed_load(self, seconds: int) -> None:
         jobs, over = Mix(self.broker).jobs(), threading.Event()
 
-        def repeat(job: Job) -> Counter[str]:
-            turns: Counter[str] = Counter()
+        turns: dict[str, list[float]] = {job.name: [] for job in jobs}
+
+        def repeat(job: Job) -> None:
             with connect(self.broker) as caller:
                 while not over.wait(job.pause):
-                    job.work(caller)
-                    turns[job.name] += 1
-            return turns
+                    turns[job.name].append(milliseconds(partial(job.work, caller)))
 
         memory, files = [], []
         with ThreadPoolExecutor(sum(job.threads for job in jobs)) as pool, ExitStack() as stack:
@@ -67,9 +65,11 @@ class Trial:
                 time.sleep(0.25)
                 memory.append(resident_megabytes(self.broker.pid))
                 files.append(float(descriptors(self.broker.pid)))
-        turns = sum((worker.result() for worker in workers), Counter[str]())
-        for job in jobs:
-            self.judge(job.name, f"{turns[job.name]:,} times", turns[job.name] > 0)
+        for worker in workers:
+            worker.result()
+        for name, times in turns.items():
+            slowest = quantity(max(times, default=0), "ms")
+            self.judge(name, f"{len(times):,} times, slowest {slowest}", bool(times))
         self.judge_flat("Resident memory", memory, "MB", slack=6)
         self.judge_flat("Descriptors", files, "open", slack=4)
         self.audit("the mixed load")
