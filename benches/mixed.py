@@ -50,7 +50,7 @@ class Mix:
         caller.release(caller.issue_and_use(self.any()))
 
     def abandon(self, caller: Caller) -> None:
-        caller.issue_and_use(self.any(), ttl_seconds=10, uses=random.choice([1, 2]))
+        caller.issue_and_use(self.any(), ttl_seconds=30, uses=random.choice([1, 2]))
 
     def race(self, caller: Caller) -> None:
         try:
