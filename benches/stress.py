@@ -71,7 +71,8 @@ class Trial:
             slowest = quantity(max(times, default=0), "ms")
             self.judge(name, f"{len(times):,} times, slowest {slowest}", bool(times))
         self.judge_flat("Resident memory", memory, "MB", slack=6)
-        self.judge_flat("Descriptors", files, "open", slack=4)
+        # Pooled connections to Vault come and go. A leak at each turn of any job is far larger.
+        self.judge_flat("Descriptors", files, "open", slack=32)
         self.audit("the mixed load")
 
     def judge_flat(self, what: str, samples: list[float], unit: str, slack: float) -> None:
