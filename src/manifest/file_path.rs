@@ -106,13 +106,14 @@ fn clean(whole: &str, path: &str) -> Result<String, Invalid> {
     if path.contains(['*', '?', '[', ']', '{', '}', '$']) {
         refuse!("`{whole}` holds a glob or a variable; name a folder, which covers all below it");
     }
-    if path.contains(|c| is_invisible(c) || c == '\\') || path.trim_end() != path {
+    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let ends_in_space = parts.last().is_some_and(|name| name.ends_with(char::is_whitespace));
+    if path.contains(|c| is_invisible(c) || c == '\\') || ends_in_space {
         refuse!("`{whole}` holds a backslash, an invisible character or a final space; remove it");
     }
     if path.len() > 1024 {
         refuse!("`{whole:.80}…` is over 1024 bytes long; name a folder above it");
     }
-    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if parts.contains(&"..") {
         refuse!("`{whole}` holds `..`; name the place directly");
     }

@@ -31,7 +31,7 @@ fn a_file_path_names_one_place() {
         (&["$HOME/a", "~root/a", "${WORKSPACE}x"], "unknown root"),
         (&["out", "./out"], "write `${WORKSPACE}/out`"),
         (&["notes.txt"], "write `${WORKSPACE}/notes.txt`"),
-        (&["/a\\nb", "/a\\u202eb", "/a "], "invisible"),
+        (&["/a\\nb", "/a\\u202eb", "/a ", "/a /", "~/a /."], "invisible"),
     ] {
         paths.iter().for_each(|path| refused(&read(path), expected));
     }
