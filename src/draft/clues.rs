@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use super::known;
-use crate::manifest::{Endpoint, EnvName, PackagePath, Program};
+use crate::manifest::{Endpoint, EnvName, PackagePath, Program, names_a_shell};
 
 const MAX_NOTES: usize = 20;
 
@@ -120,7 +120,7 @@ impl Clues {
     }
 
     pub fn program(&mut self, name: &str, need: Need, origin: Origin) {
-        if known::SHELLS.has(name) {
+        if names_a_shell(name) {
             self.needs_shell(if origin.how.is_empty() {
                 origin.by("starts a shell")
             } else {

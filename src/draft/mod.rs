@@ -54,13 +54,11 @@ impl Draft {
 
     pub fn of(id: &SkillId, snapshot: &Snapshot, rules: &Rules) -> Self {
         let mut clues = Clues::default();
-        for instructions in Instructions::all_in(snapshot) {
-            clues.read_front_matter(&instructions);
-        }
-        clues.read_scripts(snapshot);
-        for instructions in Instructions::all_in(snapshot) {
-            clues.read_markdown(&instructions);
-        }
+        let instructions: Vec<_> =
+            Instructions::all_in(snapshot).filter(|it| clues.can_read(it.path, it.size)).collect();
+        instructions.iter().for_each(|it| clues.read_front_matter(it));
+        clues.read_scripts(snapshot, &instructions);
+        instructions.iter().for_each(|it| clues.read_markdown(it));
         render::draft(id, clues, rules)
     }
 }

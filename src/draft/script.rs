@@ -57,9 +57,9 @@ fn name(path: &str) -> &str {
 }
 
 /// The file names in the instructions, each with the first line that has it.
-fn mentions(snapshot: &Snapshot) -> HashMap<String, usize> {
+fn mentions(all: &[Instructions]) -> HashMap<String, usize> {
     let mut mentions = HashMap::new();
-    for instructions in Instructions::all_in(snapshot) {
+    for instructions in all {
         for (number, line) in instructions.body() {
             let words = line.split(|c: char| !c.is_alphanumeric() && !"._-/".contains(c));
             for path in words.map(|word| word.trim_end_matches('.')) {
@@ -73,12 +73,19 @@ fn mentions(snapshot: &Snapshot) -> HashMap<String, usize> {
 }
 
 impl Clues {
-    pub(super) fn read_scripts(&mut self, snapshot: &Snapshot) {
-        let (mentions, mut commands) = (mentions(snapshot), Vec::new());
+    /// Notes a file that is too large.
+    pub(super) fn can_read(&mut self, path: &PackagePath, size: usize) -> bool {
+        if size > MAX_SCANNED_BYTES {
+            self.note(format_args!("{path} is over 1 MB and was not read"));
+        }
+        size <= MAX_SCANNED_BYTES
+    }
+
+    pub(super) fn read_scripts(&mut self, snapshot: &Snapshot, instructions: &[Instructions]) {
+        let (mentions, mut commands) = (mentions(instructions), Vec::new());
         for file in &snapshot.files {
             let Some(script) = Script::of(file) else { continue };
-            if file.bytes.len() > MAX_SCANNED_BYTES {
-                self.note(format_args!("{} is over 1 MB and was not read", file.path));
+            if !self.can_read(&file.path, file.bytes.len()) {
                 continue;
             }
             let (origin, name) = (Origin::start(script.path, 1), name(script.path.as_str()));

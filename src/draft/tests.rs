@@ -39,6 +39,13 @@ fn block(label: &str, code: &str) -> String {
 }
 
 #[test]
+fn a_shell_under_another_name_is_not_drafted_as_a_program() {
+    for shell in ["ash", "ksh93", "busybox", "pwsh"] {
+        assert_eq!(grants(&[("a.sh", &format!("{shell} b"))]), "shell");
+    }
+}
+
+#[test]
 fn each_way_to_read_a_variable_is_seen() {
     for (file, code) in [
         ("a.py", "os.environ['A_TOKEN']"),

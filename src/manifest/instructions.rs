@@ -13,6 +13,8 @@ const MAX_FLAGGED_COMMANDS: usize = 20;
 
 pub struct Instructions<'a> {
     pub path: &'a PackagePath,
+    /// Of the file, in bytes.
+    pub size: usize,
     /// With no byte-order mark or no-break space, and with line feeds as line ends.
     text: String,
     /// Where the body begins; zero if there is no front matter.
@@ -39,7 +41,7 @@ impl<'a> Instructions<'a> {
         snapshot.files.iter().filter(|file| is_instructions(&file.path)).map(|file| {
             let text = plain_lines(&String::from_utf8_lossy(&file.bytes)).replace('\u{a0}', " ");
             let body = FRONT_MATTER.find(&text).map_or(0, |found| found.end());
-            Self { path: &file.path, text, body }
+            Self { path: &file.path, size: file.bytes.len(), text, body }
         })
     }
 
