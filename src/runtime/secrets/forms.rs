@@ -1,6 +1,7 @@
 //! The spellings in which a secret is looked for.
 
 use std::collections::BTreeSet;
+use std::iter::successors;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -72,7 +73,11 @@ impl Forms {
     pub fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
         let wide_forms = memchr::memchr(0, text).into_iter().flat_map(|_| &self.wide_forms);
         let forms = self.forms.iter().chain(wide_forms);
-        forms.flat_map(move |(form, cover)| form.find_iter(text).map(|start| (start, &cover[..])))
+        forms.flat_map(move |(form, cover)| {
+            // Also where it overlaps itself, or what is found would depend on where a piece begins.
+            let next = move |from: usize| Some(from + form.find(text.get(from..)?)?);
+            successors(next(0), move |start| next(start + 1)).map(|start| (start, &cover[..]))
+        })
     }
 
     pub fn why_overwritten(&self) -> String {

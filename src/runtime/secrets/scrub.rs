@@ -38,7 +38,7 @@ impl Scrubber {
     pub fn clean(&mut self, text: &[u8]) -> Option<Vec<u8>> {
         self.secrets.iter().find_map(|secret| secret.find(text).next())?;
         let mut clean = text.to_vec();
-        self.cover(text, &mut clean);
+        self.cover(text, &mut clean, 0);
         Some(clean)
     }
 
@@ -75,7 +75,7 @@ impl Scrubber {
         let (raw, clean) = std::mem::take(&mut self.held);
         let mut clean = [&clean, piece].concat();
         let raw = if raw.is_empty() { piece } else { &[&raw, piece].concat() };
-        self.cover(raw, &mut clean);
+        self.cover(raw, &mut clean, raw.len() - piece.len());
         let safe = raw.len() - if is_last { 0 } else { self.unfinished(raw) };
         self.held = (raw.split_at(safe).1.to_vec(), clean.split_off(safe));
         clean
@@ -91,17 +91,21 @@ impl Scrubber {
         self.secrets.iter().map(word).max().unwrap_or_default()
     }
 
-    fn cover(&mut self, raw: &[u8], clean: &mut [u8]) {
+    /// Covers what ends past `done`. Going by their ends, overlaps come out alike in any pieces.
+    fn cover(&mut self, raw: &[u8], clean: &mut [u8], done: usize) {
+        let mut places = Vec::new();
         for secret in &self.secrets {
             for (start, cover) in secret.find(raw) {
-                if let Some(place) = clean.get_mut(start..start + cover.len()) {
-                    place.copy_from_slice(cover);
-                }
+                places.push((start..start + cover.len(), cover));
                 if let Some((journal, route)) = self.witness.take() {
                     let why = Denied::new(secret.why_overwritten());
                     journal.block(BlockKind::Secret, format_args!("echo from {route}"), &why);
                 }
             }
+        }
+        places.sort_by_key(|(place, _)| (place.end, Reverse(place.start)));
+        for (place, cover) in places.into_iter().filter(|(place, _)| place.end > done) {
+            clean.get_mut(place).into_iter().for_each(|place| place.copy_from_slice(cover));
         }
     }
 }
@@ -142,6 +146,20 @@ mod tests {
     #[test]
     fn the_stand_in_takes_the_place_of_a_value_of_its_length() {
         assert_eq!(scrubber(&["8 bytes."]).clean(b"<8 bytes.>").unwrap(), b"<stand-in>");
+    }
+
+    #[test]
+    fn overlapping_values_come_out_alike_in_any_pieces() {
+        for (values, text, expected) in [
+            (&["abab"][..], "ababab", "******"),
+            (&["67890", "12345678"], "1234567890", "stand*****"),
+        ] {
+            let mut scrubber = scrubber(values);
+            assert_eq!(scrubber.clean(text.as_bytes()).unwrap(), expected.as_bytes());
+            let mut sent = Vec::from_iter(text.bytes().flat_map(|it| scrubber.pass(&[it], false)));
+            sent.extend(scrubber.pass(b"", true));
+            assert_eq!(sent, expected.as_bytes());
+        }
     }
 
     #[test]
