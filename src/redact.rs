@@ -46,11 +46,15 @@ static PLACES: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         &innocent(),
         r"(://)[!-.0-~]+(@)",
-        r"(\B(?:-u|--user)[ =][!-9;-~]*:)[!-~]+",
         &format!(r"((?:Bearer|Basic|\B--?[a-z-]*{name}) +){value}"),
         &format!(r#"({name}["']?(?:=|: *)["']?(?:(?i:bearer|basic|token) +)?){value}"#),
     ])
 });
+
+/// This and each of `SHORT_OPTIONS` can look far ahead in vain. In one pattern with others, it would
+/// do so again for each of their matches on the way, in quadratic time.
+static LOGIN: LazyLock<Regex> =
+    LazyLock::new(|| any_of(&[r"(\B(?:-u|--user)[ =][!-9;-~]*:)[!-~]+"]));
 
 /// A quoted value in such a place, which only a command that is one line of text has.
 static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
@@ -58,14 +62,13 @@ static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[&innocent(), &format!("({name}(?:=| +)){value}")])
 });
 
-static SHORT_OPTIONS: LazyLock<Regex> = LazyLock::new(|| {
-    let leads = PASSWORD_OPTIONS.map(|(command, option, may_be_apart)| {
+static SHORT_OPTIONS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+    let value = r#"(?u:'[^']*'|"[^"]*"|[^\s'";&|]+)"#;
+    PASSWORD_OPTIONS.map(|(command, option, may_be_apart)| {
         // The class is what does not end a command: all but `&`, `;` and `|`.
         let gap = if may_be_apart { " *" } else { "" };
-        format!(r"\b{command}[ -%'-:<-{{}}~]*? '?{option}{gap}")
-    });
-    let value = r#"(?u:'[^']*'|"[^"]*"|[^\s'";&|]+)"#;
-    any_of(&[&format!("({}){value}", leads.join("|"))])
+        any_of(&[&format!(r"(\b{command}[ -%'-:<-{{}}~]*? '?{option}{gap}){value}")])
+    })
 });
 
 /// A name that leads no secret. It has no group, and comes first so that no other pattern takes it.
@@ -176,18 +179,19 @@ impl Redactor {
     fn places(&self, text: &str, may_hide: impl Fn(&str) -> bool) -> String {
         let hide = |found: &Captures| {
             let (mut lead, end) = (String::new(), found.get(2).map_or("", |end| end.as_str()));
-            found.expand("$1$3$4$5", &mut lead);
+            found.expand("$1$3$4", &mut lead);
             let value = found[0].strip_prefix(&lead).and_then(|rest| rest.strip_suffix(end));
             match !lead.is_empty() && value.is_none_or(&may_hide) {
                 true => format!("{lead}{REDACTED}{end}"),
                 false => found[0].to_owned(),
             }
         };
+        let hide_all = |text: String, places: &Regex| places.replace_all(&text, hide).into_owned();
         let mut text = self.text(text);
         if PASSWORD_OPTIONS.iter().any(|(command, ..)| text.contains(command)) {
-            text = SHORT_OPTIONS.replace_all(&text, hide).into_owned();
+            text = SHORT_OPTIONS.iter().fold(text, hide_all);
         }
-        PLACES.replace_all(&QUOTED.replace_all(&text, hide), hide).into_owned()
+        [&*QUOTED, &PLACES, &LOGIN].into_iter().fold(text, hide_all)
     }
 }
 
