@@ -3,6 +3,7 @@
 //! To hold a skill to its manifest in your own process, start at [`gate`]. The other public modules
 //! have only the types that it takes and returns. `docs/architecture.md` lays out the rest.
 
+#![cfg_attr(fuzzing, no_main)]
 #![cfg_attr(
     not(target_os = "linux"),
     allow(dead_code, unused_imports, reason = "some of each module is only for `runtime`")
@@ -24,6 +25,8 @@ pub mod time;
 mod broker;
 mod config;
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod home;
 mod oidc;
 mod redact;

@@ -5,6 +5,8 @@
 mod bans;
 mod credentials;
 mod egress;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod journal;
 mod mcp;
 mod open;

@@ -10,7 +10,7 @@ use hyper::{Uri, Version};
 use crate::policy::{Denied, Route};
 
 /// Returns whether the request opens a WebSocket.
-pub(super) fn admit(route: &Route, head: &mut Parts, has_body: bool) -> Result<bool, Denied> {
+pub fn admit(route: &Route, head: &mut Parts, has_body: bool) -> Result<bool, Denied> {
     let names = head.headers.keys().map(|name| name.as_str());
     route.judge_request(head.method.as_str(), head.uri.path(), names, has_body)?;
     route.judge_query(head.uri.query().unwrap_or_default())?;

@@ -66,7 +66,7 @@ impl Resolver {
 }
 
 /// RFC 1035, section 4.1.
-struct Query<'a> {
+pub struct Query<'a> {
     id: &'a [u8],
     question: &'a [u8],
     name: String,
@@ -76,7 +76,7 @@ struct Query<'a> {
 impl<'a> Query<'a> {
     const A: u16 = 1;
 
-    fn parse(packet: &'a [u8]) -> Option<Self> {
+    pub fn parse(packet: &'a [u8]) -> Option<Self> {
         let (header, body) = packet.split_at_checked(12)?;
         // A plain query with one question.
         let (id, [..0x08, _, 0, 1, ..]) = header.split_at(2) else { return None };
@@ -93,7 +93,7 @@ impl<'a> Query<'a> {
     }
 
     /// With no address, the name does not exist. With one, it has no other kind of record.
-    fn answer(&self, address: Option<Ipv4Addr>) -> Vec<u8> {
+    pub fn answer(&self, address: Option<Ipv4Addr>) -> Vec<u8> {
         let code = if address.is_some() { 0 } else { 3 };
         let address = address.filter(|_| self.kind == Self::A);
         let flags_and_counts = [0x85, 0x80 | code, 0, 1, 0, address.is_some().into(), 0, 0, 0, 0];

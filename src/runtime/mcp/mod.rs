@@ -4,7 +4,7 @@
 //! that we share with the client, and no client or server can hold up the order to stop.
 
 mod calls;
-mod message;
+pub(super) mod message;
 mod session;
 
 use std::fs::File;
