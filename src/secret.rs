@@ -1,5 +1,6 @@
 //! The one type that holds a token, a key or a secret value.
 
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fmt, fs};
@@ -9,6 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serializer};
 
 use crate::text::{BOM, Invalid};
+
+/// Many times the size of a bundle of all public roots.
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// Wiped on drop, redacted in `Debug`, and without `Display` or `Serialize`, so that every place
 /// where it leaves the process says [`Secret::expose`] or `Secret::send`.
@@ -48,9 +52,25 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// For settings, keys and certificates, whose path may by mistake name a log or a device.
+pub(crate) fn read_small(file: &Path) -> Result<Vec<u8>, Invalid> {
+    let read = || {
+        let file = fs::File::open(file)?;
+        // A buffer that grows would leave copies behind.
+        let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_FILE_BYTES) as usize);
+        if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            let limit = MAX_FILE_BYTES >> 20;
+            return Err(io::Error::other(format!("it is over the limit of {limit} MB")));
+        }
+        Ok(bytes)
+    };
+    read().map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))
+}
+
 pub(crate) fn read_secret(file: &Path) -> Result<Secret, Invalid> {
-    let text = fs::read_to_string(file).map(Secret::from);
-    let text = text.map_err(|error| Invalid(format!("cannot read {}: {error}", file.display())))?;
+    let text = String::from_utf8(read_small(file)?).map(Secret::from);
+    let text =
+        text.map_err(|_| Invalid(format!("cannot read {}: it is not UTF-8", file.display())))?;
     Ok(text.expose().trim_start_matches(BOM).trim_end().to_owned().into())
 }
 

@@ -90,8 +90,11 @@ async fn judge(Args { skill, hash, workspace, .. }: Args) -> Result<ExitCode, Fa
 
 fn read_event() -> io::Result<Event> {
     let mut input = Vec::new();
-    if io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut input)? as u64 == MAX_INPUT_BYTES {
-        return Err(io::Error::other(format!("it is over {} MB", MAX_INPUT_BYTES >> 20)));
+    if io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut input)? as u64 > MAX_INPUT_BYTES {
+        return Err(io::Error::other(format!(
+            "it is over the limit of {} MB",
+            MAX_INPUT_BYTES >> 20
+        )));
     }
     Ok(serde_json::from_slice(without_bom(&input))?)
 }

@@ -225,8 +225,9 @@ impl Line<'_> {
             let claim = minted.and_then(Auth::claim).filter(|_| by_broker);
             return Some(Sighting::Minted { approval, claim, hashes, by });
         }
-        let revoked = |field| {
-            let hash = fields(self.request.data)?.get(field)?.as_str()?.to_owned();
+        let revoked = |field: &str| {
+            let data: HashMap<String, &RawValue> = fields(self.request.data)?;
+            let hash = fields(data.get(field).copied())?;
             Some(Sighting::Token(
                 Trace { hashes: vec![hash], claim: None },
                 Deed::RevokedBy(by.clone()),
@@ -245,11 +246,6 @@ impl Line<'_> {
     }
 
     fn edit(&self, prefix: &Prefix) -> Option<Edit> {
-        let body = match self.request.operation.as_str() {
-            "create" | "update" | "patch" => Some(fields(self.request.data).unwrap_or_default()),
-            "delete" => None,
-            _ => return None,
-        };
         let (approval, policy) = match self.request.path.rsplit_once('/')? {
             (ROLES, role) => (prefix.role(role)?, None),
             (POLICIES | "sys/policy", name) => {
@@ -257,6 +253,11 @@ impl Line<'_> {
                 let name = name.trim().to_lowercase();
                 (prefix.owner_of(&name)?, Some(name))
             }
+            _ => return None,
+        };
+        let body = match self.request.operation.as_str() {
+            "create" | "update" | "patch" => Some(fields(self.request.data).unwrap_or_default()),
+            "delete" => None,
             _ => return None,
         };
         Some(Edit { approval, policy, body, by: self.auth.display_name.clone() })
@@ -272,9 +273,9 @@ impl Line<'_> {
                 Deed::Leased { path, lease_id: None, valid_until: None }
             }
             None => {
-                let data = fields(self.response.data)
-                    .filter(|data| data.get("serial_number").is_some())?;
-                let until = data.get("expiration").and_then(Value::as_i64);
+                let data: HashMap<String, &RawValue> = fields(self.response.data)?;
+                data.get("serial_number")?;
+                let until: Option<i64> = fields(data.get("expiration").copied());
                 let valid_until =
                     until.map(|until| Timestamp::from_millis(until.saturating_mul(1000)));
                 Deed::Leased { path, lease_id: None, valid_until }
@@ -297,6 +298,7 @@ impl Auth {
     }
 }
 
-fn fields(data: Option<&RawValue>) -> Option<Value> {
+/// A skill can fill `data`, and a `Value` can take a hundred times its room, so read only what counts.
+fn fields<'a, T: Deserialize<'a>>(data: Option<&'a RawValue>) -> Option<T> {
     serde_json::from_str(data?.get()).ok()
 }

@@ -16,6 +16,8 @@ mod gate;
 mod layout;
 mod manual;
 mod onboard;
+#[cfg(target_os = "linux")]
+mod oversize;
 mod production;
 mod run;
 mod sandbox;

@@ -1,6 +1,6 @@
 //! `skillkey ledger verify`, and reading exports for other commands.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -10,10 +10,15 @@ use serde_json::{Value, json};
 use crate::cli::output::progress;
 use crate::cli::{Failure, Output};
 use crate::ledger::{Checkpoint, Entry, Proof, PublicKey, Tampering, Verified, Verifier};
-use crate::text::{BOM, Invalid, without_bom};
+use crate::policy::Object;
+use crate::secret::read_secret;
+use crate::text::{Invalid, without_bom};
 
 /// No entry comes near it: the largest holds one request body.
 const MAX_LINE_BYTES: u64 = 16 << 20;
+/// Room for some hundred thousand items.
+const MAX_RECEIPT_BYTES: u64 = 64 << 20;
+const MAX_RECEIPT_VALUES: usize = 2_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,8 +39,9 @@ impl FromStr for KeyArg {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        let file = Path::new(text);
         let in_file = |refusal| {
-            fs::read_to_string(text).map_or(Err(refusal), |key| key.trim_start_matches(BOM).parse())
+            if file.exists() { read_secret(file)?.expose().parse() } else { Err(refusal) }
         };
         text.parse().or_else(in_file).map(Self)
     }
@@ -119,13 +125,19 @@ fn check(
 }
 
 fn receipt(mut lines: Lines, key: &PublicKey, output: Output) -> Result<(), Failure> {
-    let mut receipt: Value = serde_json::from_reader(&mut lines.reader).map_err(|error| {
+    let mut text = Vec::new();
+    let read = (&mut lines.reader).take(MAX_RECEIPT_BYTES + 1).read_to_end(&mut text);
+    if read.map_err(cannot_read(&lines.name))? as u64 > MAX_RECEIPT_BYTES {
+        return Err(over_limit("the receipt", MAX_RECEIPT_BYTES));
+    }
+    // Of a key that comes twice, a reader could believe the value that was not verified.
+    let Object(mut receipt) = Object::from_json(&text, MAX_RECEIPT_VALUES).map_err(|error| {
         Failure::refused(
             "ledger_unreadable",
             format_args!("that is neither an export nor a receipt: {error}"),
         )
     })?;
-    let proof = receipt.as_object_mut().and_then(|receipt| receipt.remove("proof"));
+    let (proof, receipt) = (receipt.remove("proof"), Value::from(receipt));
     let proof: Proof =
         proof.and_then(|proof| serde_json::from_value(proof).ok()).ok_or_else(|| {
             Failure::refused(
@@ -206,11 +218,19 @@ impl Lines {
         let mut line = Vec::new();
         self.reader
             .by_ref()
-            .take(MAX_LINE_BYTES)
+            .take(MAX_LINE_BYTES + 1)
             .read_until(b'\n', &mut line)
             .map_err(cannot_read(&self.name))?;
+        if line.len() as u64 > MAX_LINE_BYTES {
+            return Err(over_limit(&format!("a line of {}", self.name.display()), MAX_LINE_BYTES));
+        }
         Ok((!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned()))
     }
+}
+
+fn over_limit(what: &str, bytes: u64) -> Failure {
+    let limit = bytes >> 20;
+    Failure::refused("ledger_unreadable", format_args!("{what} is over the limit of {limit} MB"))
 }
 
 pub fn cannot_read(file: &Path) -> impl Fn(io::Error) -> Failure {

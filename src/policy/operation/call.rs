@@ -1,15 +1,19 @@
 //! What a skill asks to do: a tool and its arguments.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::manifest::{ToolGlob, ToolName};
 use crate::text::{Invalid, serde_as_text};
+
+/// In memory, a value can take a hundred times the room that it takes as text.
+const MAX_VALUES: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -76,6 +80,21 @@ impl fmt::Display for Tool {
 pub struct Object(pub Map<String, Value>);
 
 impl Object {
+    /// For a document that may have more values than a call.
+    pub(crate) fn from_json(text: &[u8], max_values: usize) -> serde_json::Result<Self> {
+        let mut from = serde_json::Deserializer::from_slice(text);
+        Self::read(&mut from, max_values).and_then(|object| from.end().map(|()| object))
+    }
+
+    fn read<'de, D: Deserializer<'de>>(from: D, max_values: usize) -> Result<Self, D::Error> {
+        let reader = Unambiguous { values: &Cell::new(0), max_values };
+        match reader.deserialize(from)? {
+            Value::Object(fields) => Ok(Self(fields)),
+            Value::Null => Ok(Self::default()),
+            _ => Err(de::Error::custom("expected an object")),
+        }
+    }
+
     /// Canonical JSON holds numbers as doubles, so two integers above 2^53 can hash alike.
     pub fn has_exact_hash(&self) -> bool {
         fn is_exact(value: &Value) -> bool {
@@ -106,21 +125,26 @@ impl<const N: usize> From<[(&str, Value); N]> for Object {
 
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match from.deserialize_any(Unambiguous)? {
-            Value::Object(fields) => Ok(Self(fields)),
-            Value::Null => Ok(Self::default()),
-            _ => Err(de::Error::custom("expected an object")),
-        }
+        Self::read(from, MAX_VALUES)
     }
 }
 
 /// Reads any JSON value, and refuses a repeated key.
-struct Unambiguous;
+#[derive(Clone, Copy)]
+struct Unambiguous<'a> {
+    values: &'a Cell<usize>,
+    max_values: usize,
+}
 
-impl<'de> de::DeserializeSeed<'de> for Unambiguous {
+impl<'de> DeserializeSeed<'de> for Unambiguous<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
+        self.values.update(|count| count + 1);
+        if self.values.get() > self.max_values {
+            let limit = self.max_values;
+            return Err(de::Error::custom(format_args!("it is over the limit of {limit} values")));
+        }
         from.deserialize_any(self)
     }
 }
@@ -133,7 +157,7 @@ macro_rules! scalars {
     )+};
 }
 
-impl<'de> Visitor<'de> for Unambiguous {
+impl<'de> Visitor<'de> for Unambiguous<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -147,7 +171,7 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(Self).transpose()).collect()
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
@@ -156,7 +180,7 @@ impl<'de> Visitor<'de> for Unambiguous {
             if fields.contains_key(&key) {
                 return Err(de::Error::custom(format_args!("the key `{key:.80}` comes twice")));
             }
-            fields.insert(key, entries.next_value_seed(Self)?);
+            fields.insert(key, entries.next_value_seed(self)?);
         }
         Ok(fields.into())
     }

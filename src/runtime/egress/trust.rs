@@ -15,6 +15,7 @@ use super::authority::Authority;
 use super::{java, verifier};
 use crate::manifest::HostName;
 use crate::runtime::sandbox::Spec;
+use crate::secret::read_small;
 use crate::text::Invalid;
 
 /// Where Debian, Red Hat, SUSE and Alpine keep their roots.
@@ -43,8 +44,7 @@ impl FromStr for Roots {
     type Err = Invalid;
 
     fn from_str(path: &str) -> Result<Self, Invalid> {
-        let text =
-            fs::read(path).map_err(|error| Invalid(format!("cannot read {path}: {error}")))?;
+        let text = read_small(path.as_ref())?;
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let certificates: Vec<_> =
             CertificateDer::pem_slice_iter(text)
