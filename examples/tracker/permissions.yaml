@@ -1,5 +1,6 @@
 risk_tier: L1
 shell: true
+binaries: [vault]
 credentials:
   ttl: 10m
   uses: 500

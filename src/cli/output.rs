@@ -66,7 +66,8 @@ pub fn write_failure(error: io::Error) -> Failure {
 
 /// One line on standard error.
 pub fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", Inert(line));
+    // In one write, since a skill shares the stream and would break into the line.
+    let _ = io::stderr().write_all(format!("{}\n", Inert(line)).as_bytes());
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
