@@ -19,9 +19,10 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let patience = request.extensions().get::<Peer>().map(|peer| peer.patience);
+        let peer = request.extensions().get::<Peer>().copied();
+        let peer = peer.ok_or_else(|| Code::Internal.because("the request has no connection"))?;
         let body = Limited::new(request.into_body(), LIMIT).collect();
-        match tokio::time::timeout(patience.unwrap_or_default(), body).await {
+        match tokio::time::timeout(peer.patience, body).await {
             Ok(Ok(body)) => Ok(Self(body.to_bytes())),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Code::BodyTooLarge
                 .because(format_args!("the body is over the limit of {} MB", LIMIT >> 20))),

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::http::{HeaderName, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokio::sync::watch;
@@ -45,7 +45,9 @@ async fn answer(request: Request, next: Next) -> Response {
     let (caller, problem) =
         (response.extensions().get::<KeyName>(), response.extensions().get::<Problem>());
     // The path is left out, and so is any detail that could quote the request: people paste tokens.
-    let route = route.filter(|_| status != StatusCode::METHOD_NOT_ALLOWED);
+    // Nor does a made-up method count, since each would be a series of metrics for good.
+    let route = route
+        .filter(|_| matches!(method, Method::GET | Method::HEAD | Method::POST | Method::DELETE));
     let (method, route) = route.as_ref().map_or(("", ""), |it| (method.as_str(), it.as_str()));
     let is_quiet = status.is_success()
         && (matches!(route, "/healthz" | "/readyz" | "/metrics") || route.ends_with("/watch"));

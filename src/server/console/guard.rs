@@ -113,7 +113,8 @@ async fn with_proof(request: Request, visit: &Visit) -> Result<Request, Problem>
 /// The body, under the API's limits of size and time, and the request with it put back.
 async fn buffered(request: Request) -> Result<(Bytes, Request), Problem> {
     let (parts, body) = request.into_parts();
-    let Raw(bytes) = Raw::<MAX_BODY_BYTES>::from_request(Request::new(body), &()).await?;
+    let whole = Request::from_parts(parts.clone(), body);
+    let Raw(bytes) = Raw::<MAX_BODY_BYTES>::from_request(whole, &()).await?;
     Ok((bytes.clone(), Request::from_parts(parts, bytes.into())))
 }
 

@@ -1,6 +1,9 @@
 //! Who gets in, what their roles let them do, and which forms are believed.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::redirect::Policy;
@@ -199,4 +202,24 @@ fn a_proxys_token_wins_over_a_cookie_that_has_died() {
     let world = World::shared();
     let page = request("GET", &world.api.address, "").header("cookie", "skillkey_session=dead");
     assert_ne!(page.bearer_auth(&world.api.token).send().unwrap().status(), 401);
+}
+
+#[test]
+fn a_form_may_arrive_after_its_headers() {
+    let world = World::shared();
+    let (host, form) =
+        (world.api.address.trim_start_matches("http://"), format!("token={}", world.api.token));
+    let mut stream = TcpStream::connect(host).unwrap();
+    let head = format!(
+        "POST /console/sign-in HTTP/1.1\r\nhost: {host}\r\nexpect: 100-continue\r\n\
+         content-type: application/x-www-form-urlencoded\r\ncontent-length: {}\r\n\r\n",
+        form.len()
+    );
+    stream.write_all(head.as_bytes()).unwrap();
+    let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map(Result::unwrap);
+    let mut status = || lines.find(|line| line.starts_with("HTTP/")).unwrap();
+    assert_eq!(status(), "HTTP/1.1 100 Continue");
+    std::thread::sleep(Duration::from_millis(50));
+    stream.write_all(form.as_bytes()).unwrap();
+    assert_eq!(status(), "HTTP/1.1 303 See Other");
 }

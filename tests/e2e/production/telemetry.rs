@@ -100,6 +100,8 @@ fn metrics_count_what_happened_and_hold_every_series_that_the_alerts_and_docs_na
     for n in 0..3 {
         world.issue(&skill);
         world.api.request(&format!("ODD{n}"), "credentials").send().unwrap();
+        let forged = world.api.outside(&format!("ODD{n}"), "console");
+        forged.header("origin", "https://elsewhere.test").send().unwrap();
         world.api.get(&format!("odd-{n}")).fails(404, "not_found");
     }
     let page = world.metrics();
