@@ -16,6 +16,9 @@ use crate::runtime::lock;
 
 /// A manifest grants tools alone, so there are no resources or prompts to go round them by.
 const CAPABILITIES: [&str; 2] = ["tools", "logging"];
+/// A server that was told of others would rely on what the gate then refuses.
+const CLIENT_CAPABILITIES: [&str; 2] = ["roots", "elicitation"];
+const META_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 const CLIENT_NOTIFICATIONS: [&str; 4] =
     ["initialized", "cancelled", "progress", "roots/list_changed"];
 /// Not sampling, by which a skill would speak through the user's model.
@@ -83,7 +86,17 @@ impl Session {
         };
         match message {
             Message::Request { id, method, params } => match self.admit(&id, &method, params) {
-                Ok(awaited) => _ = lock(&self.awaited).insert(id, awaited),
+                Ok(awaited) => {
+                    lock(&self.awaited).insert(id, awaited);
+                    let place: &[_] = match method.as_str() {
+                        "initialize" => &["params", "capabilities"],
+                        _ => &["params", "_meta", META_CAPABILITIES],
+                    };
+                    let offer = serde_json::from_slice(bytes).ok().and_then(|it| offer(it, place));
+                    if let Some(request) = offer {
+                        return Step::Pass(format!("{request}\n").into_bytes().into());
+                    }
+                }
                 Err(refusal) => return Step::Answer(refusal),
             },
             Message::Notification { method, .. } if !is_among(&method, &CLIENT_NOTIFICATIONS) => {
@@ -210,6 +223,19 @@ fn is_among(method: &str, notifications: &[&str]) -> bool {
 fn field<'a, T: Deserialize<'a>>(json: &'a RawValue, name: &str) -> Option<T> {
     let value: &RawValue = serde_json::from_str::<Fields>(json.get()).ok()?.remove(name)?;
     serde_json::from_str(value.get()).ok()
+}
+
+/// The object, with the client's capabilities at `place` cut down. `None` if nothing need change.
+fn offer(mut object: Fields, place: &[&str]) -> Option<Box<RawValue>> {
+    let Some((&name, below)) = place.split_first() else {
+        let offered = object.len();
+        object.retain(|name, _| CLIENT_CAPABILITIES.contains(&name.as_str()));
+        return to_raw_value(&object).ok().filter(|_| object.len() < offered);
+    };
+    let inner = offer(serde_json::from_str(object.get(name)?.get()).ok()?, below)?;
+    let mut object: Fields = object;
+    object.insert(name.into(), &inner);
+    to_raw_value(&object).ok()
 }
 
 /// The response with one field of its result cut down, and all else as the server wrote it.

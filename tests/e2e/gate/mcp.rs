@@ -195,3 +195,15 @@ fn an_approved_call_goes_on_after_a_question_only_in_the_same_state() {
     assert_eq!(deploy(Some("asked"))["isError"], true);
     assert!(text(&project.view(&approved)["outcome"]["note"]).contains("state changed"));
 }
+
+#[test]
+fn a_server_is_not_offered_what_the_gate_would_refuse_it() {
+    let (project, mut wire) = Wire::to_mirror();
+    let offered = json!({"roots": {}, "sampling": {}, "tasks": {}});
+    let meta = json!({"io.modelcontextprotocol/clientCapabilities": offered});
+    wire.ask(json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"capabilities": offered}}).to_string());
+    wire.ask(call(2, &json!({"name": "look", "arguments": {"a": 1}, "_meta": meta}).to_string()));
+    let seen = project.read("seen");
+    assert_eq!(seen.matches(r#"apabilities":{"roots":{}}"#).count(), 2, "{seen}");
+    assert!(seen.contains(r#""arguments":{"a":1}"#), "{seen}");
+}

@@ -81,7 +81,9 @@ fn always_refused() -> impl Iterator<Item = Rule> {
     let new_user = Test::has_any(0, libc::CLONE_NEWUSER as u32);
     let set_uid = |mode| Test::has_any(mode, libc::S_ISUID);
     let set_id = |mode| Test::has_any(mode, libc::S_ISUID | libc::S_ISGID);
-    let creates = |flags| Test::has_any(flags, (libc::O_CREAT | libc::O_TMPFILE) as u32);
+    // `O_TMPFILE` includes the bit with which any folder is opened.
+    let creating = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
+    let creates = |flags| Test::has_any(flags, creating as u32);
     let forbidden: &[(c_long, &[Test])] = &[
         // A new user namespace would bring new capabilities.
         (libc::SYS_clone, &[new_user]),

@@ -40,6 +40,10 @@ def no_privileges(host_process):
     refused(os.chmod, "/tmp/program", 0o4755)
     refused(os.open, "/tmp/another", os.O_CREAT, 0o4755)
     refused(os.open, "/tmp/another", os.O_CREAT, 0o2755)
+    refused(os.open, "/tmp", os.O_TMPFILE | os.O_WRONLY, 0o2755)
+    # With no file to create, the mode is whatever the register held.
+    openat = {"x86_64": 257, "aarch64": 56}[platform.machine()]
+    call(libc.syscall, openat, -100, b"/tmp", os.O_DIRECTORY, 0o2755)
     refused(os.mknod, "/tmp/another", 0o2755)
     refused(os.fchmod, os.open("/tmp/program", os.O_RDONLY), 0o2755)
     resource.prlimit(os.getpid(), resource.RLIMIT_CORE, (0, 0))
