@@ -25,5 +25,5 @@ pub(crate) use operation::{
     Access, Call, MAX_PATH_BYTES, Mandate, Ruling, may_cover, undeclared, without_dots,
 };
 pub(crate) use refusal::Refusal;
-pub(crate) use relay::{RelayedCall, VaultAccess};
+pub(crate) use relay::{RelayedCall, VaultAccess, vault_url};
 pub(crate) use review::{Rejection, Review, Signed, Verdict};

@@ -106,15 +106,21 @@ impl RelayedCall {
     }
 
     pub fn url(&self, vault: &Url) -> Url {
-        let mut url = vault.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(self.path.split('/'));
-        }
+        let mut url = vault_url(vault, &self.path);
         if !self.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&self.query);
         }
         url
     }
+}
+
+/// The address may have a path of its own, as behind a proxy.
+pub fn vault_url(address: &Url, path: &str) -> Url {
+    let mut url = address.clone();
+    if let Ok(mut segments) = url.path_segments_mut() {
+        segments.pop_if_empty().push("v1").extend(path.split('/'));
+    }
+    url
 }
 
 const REVOKE_SELF: &str = "auth/token/revoke-self";

@@ -144,7 +144,9 @@ impl Vault {
         }
         let names = (1..).map(|n| prefix.service(&format!("audit-{n}")));
         let name = names.into_iter().find(|name| !devices.0.contains_key(&format!("{name}/")));
-        let device = json!({"type": "file", "options": {"file_path": file.to_string_lossy()}});
+        // Each patrol lists every skill's policies, which would soon be most of the log.
+        let options = json!({"file_path": file.to_string_lossy(), "elide_list_responses": "true"});
+        let device = json!({"type": "file", "options": options});
         self.call(Call::post(format!("sys/audit/{}", name.unwrap_or_default()), device))
             .await
             .map(drop)

@@ -17,7 +17,7 @@ pub use install::{BrokerRole, ServiceAccount};
 pub use login::Login;
 pub use objects::{Drift, Inventory};
 pub use session::{TIMEOUT, Vault};
-pub use system::Mounts;
+pub use system::{Mounts, Recall};
 pub use tokens::{LiveToken, MintedToken};
 
 type Result<T> = std::result::Result<T, VaultError>;

@@ -2,21 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use reqwest::Method;
 use reqwest::header::HeaderValue;
 use rustify::Endpoint;
-use rustify::client::Client as _;
 use rustify::enums::{RequestMethod, RequestType, ResponseType};
 use rustify::errors::ClientError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
-use vaultrs::api::EndpointMiddleware;
 
 use super::login::Session;
 use super::{Login, Result, VaultError};
 use crate::api::VaultEndpoint;
+use crate::policy::vault_url;
 use crate::secret::Secret;
 use crate::telemetry::{METRICS, REQUEST_ID};
 use crate::text::{Invalid, root_cause};
@@ -26,7 +27,7 @@ use crate::transport;
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Vault {
-    http: rustify::clients::reqwest::Client,
+    http: reqwest::Client,
     endpoint: VaultEndpoint,
     pub(super) login: Login,
     pub(super) session: Mutex<Session>,
@@ -54,7 +55,7 @@ impl Options<'_> {
 impl Vault {
     pub fn new(endpoint: VaultEndpoint, login: Login) -> std::result::Result<Self, Invalid> {
         let http = transport::vault_client(&endpoint)?;
-        let http = rustify::clients::reqwest::Client::new(endpoint.address.as_str(), http);
+
         Ok(Self { http, endpoint, login, session: Mutex::new(Session::None) })
     }
 
@@ -151,45 +152,45 @@ impl Vault {
         token: &Secret,
         Options { limit, correlation_id }: Options<'_>,
     ) -> Result<Reply> {
-        use rustify::MiddleWare;
-        let call = format!("{:?} {}", endpoint.method(), endpoint.path().trim_start_matches('/'));
-        // vaultrs would panic on such a token.
-        if !token.fits_a_header() {
+        let (method, path) = (endpoint.method(), endpoint.path());
+        let path = path.trim_start_matches('/');
+        let call = format!("{method:?} {path}");
+        let mut url = vault_url(&self.endpoint.address, path);
+        let method = match method {
+            // As Vault's own client sends it, since some proxies refuse a method unknown to them.
+            RequestMethod::LIST => {
+                url.set_query(Some("list=true"));
+                Method::GET
+            }
+            RequestMethod::DELETE => Method::DELETE,
+            RequestMethod::GET => Method::GET,
+            _ => Method::POST,
+        };
+        let (Ok(mut token), Ok(body)) = (HeaderValue::from_str(token.expose()), endpoint.body())
+        else {
             return Err(VaultError::Garbled { call });
+        };
+        token.set_sensitive(true);
+        let mut request = self.http.request(method, url).header("x-vault-request", "true");
+        if !token.is_empty() {
+            request = request.header("x-vault-token", token);
         }
-        let middleware = EndpointMiddleware {
-            token: token.expose().into(),
-            version: "v1".into(),
-            wrap: None,
-            namespace: None,
-        };
+        let ours = || REQUEST_ID.try_with(|id| HeaderValue::from_str(id.as_str())).ok();
+        if let Some(Ok(id)) = correlation_id.map(HeaderValue::from_str).or_else(ours) {
+            request = request.header("x-correlation-id", id);
+        }
         let exchange = async {
-            let mut request = endpoint.request(self.http.base())?;
-            middleware.request(endpoint, &mut request)?;
-            let ours = || REQUEST_ID.try_with(|id| HeaderValue::from_str(id.as_str())).ok();
-            if let Some(Ok(id)) = correlation_id.map(HeaderValue::from_str).or_else(ours) {
-                request.headers_mut().insert("x-correlation-id", id);
-            }
-            self.http.send(request).await
+            let response = request.body(body.unwrap_or_default()).send().await?;
+            Ok::<_, reqwest::Error>((response.status().as_u16(), response.bytes().await?))
         };
-        let response = match tokio::time::timeout(limit, exchange).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Err(self.transport_failure(call, &error)),
-            Err(_) => return Err(VaultError::Timeout { call, limit }),
-        };
-        let status = response.status().as_u16();
-        Reply { call, status, body: response.into_body() }.accepted()
-    }
-
-    fn transport_failure(&self, call: String, error: &ClientError) -> VaultError {
-        let cause = root_cause(error);
-        match error {
-            ClientError::RequestError { source, .. }
-                if source.downcast_ref().is_some_and(reqwest::Error::is_connect) =>
-            {
-                VaultError::Unreachable { address: self.endpoint.address.to_string(), cause }
+        match tokio::time::timeout(limit, exchange).await {
+            Ok(Ok((status, body))) => Reply { call, status, body }.accepted(),
+            Ok(Err(error)) if error.is_connect() => {
+                let address = self.endpoint.address.to_string();
+                Err(VaultError::Unreachable { address, cause: root_cause(&error) })
             }
-            _ => VaultError::Lost { call, cause },
+            Ok(Err(error)) => Err(VaultError::Lost { call, cause: root_cause(&error) }),
+            Err(_) => Err(VaultError::Timeout { call, limit }),
         }
     }
 }
@@ -197,7 +198,7 @@ impl Vault {
 pub(super) struct Reply {
     call: String,
     pub status: u16,
-    body: Vec<u8>,
+    body: Bytes,
 }
 
 impl Reply {

@@ -12,23 +12,33 @@ use crate::manifest::VaultPath;
 use crate::time::Timestamp;
 
 /// Engines that make a new secret for each request, except under their `static…` paths.
-const DYNAMIC_ENGINES: [&str; 15] = [
-    "alicloud",
-    "aws",
-    "azure",
-    "consul",
-    "database",
-    "gcp",
-    "kubernetes",
-    "ldap",
-    "mongodbatlas",
-    "nomad",
-    "openldap",
-    "pki",
-    "rabbitmq",
-    "ssh",
-    "terraform",
+const DYNAMIC_ENGINES: [(&str, Recall); 15] = [
+    ("alicloud", Recall::NotAlways),
+    ("aws", Recall::NotAlways),
+    ("azure", Recall::WithLease),
+    ("consul", Recall::WithLease),
+    ("database", Recall::WithLease),
+    ("gcp", Recall::NotAlways),
+    ("kubernetes", Recall::NotAlways),
+    ("ldap", Recall::WithLease),
+    ("mongodbatlas", Recall::WithLease),
+    ("nomad", Recall::WithLease),
+    ("openldap", Recall::WithLease),
+    ("pki", Recall::AtExpiry),
+    ("rabbitmq", Recall::WithLease),
+    ("ssh", Recall::NotAlways),
+    ("terraform", Recall::NotAlways),
 ];
+
+/// When an engine's secrets stop working.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recall {
+    WithLease,
+    /// The audit log shows when that is.
+    AtExpiry,
+    /// Some outlive their lease or have none, as STS credentials and SSH certificates do.
+    NotAlways,
+}
 
 /// By path, each with a closing slash.
 #[derive(Default, Deserialize)]
@@ -47,17 +57,27 @@ impl Mounts {
     }
 
     pub fn can_give_dynamic(&self, path: &VaultPath) -> bool {
-        self.under_dynamic_engine(path).is_some_and(|rest| !rest.starts_with("static"))
+        self.dynamic_engine(path.as_str()).is_some_and(|(_, rest)| !rest.starts_with("static"))
     }
 
     /// True of any path that is not known to give only dynamic secrets.
     pub fn can_give_static(&self, path: &VaultPath) -> bool {
-        self.under_dynamic_engine(path).is_none_or(|rest| rest.starts_with("static") || rest == "*")
+        let engine = self.dynamic_engine(path.as_str());
+        engine.is_none_or(|(_, rest)| rest.starts_with("static") || rest == "*")
     }
 
-    fn under_dynamic_engine<'a>(&self, path: &'a VaultPath) -> Option<&'a str> {
-        let dynamic = self.0.iter().filter(|(_, mount)| DYNAMIC_ENGINES.contains(&&*mount.engine));
-        dynamic.filter_map(|(at, _)| path.as_str().strip_prefix(at)).next()
+    /// Nothing is promised of an engine that we do not know.
+    pub fn recall(&self, path: &str) -> Recall {
+        self.dynamic_engine(path).map_or(Recall::NotAlways, |(recall, _)| recall)
+    }
+
+    /// Also returns the path within the engine.
+    fn dynamic_engine<'a>(&self, path: &'a str) -> Option<(Recall, &'a str)> {
+        self.0.iter().find_map(|(at, mount)| {
+            let rest = path.strip_prefix(at)?;
+            let (_, recall) = DYNAMIC_ENGINES.iter().find(|(engine, _)| *engine == mount.engine)?;
+            Some((*recall, rest))
+        })
     }
 }
 
@@ -70,7 +90,7 @@ impl Vault {
         self.call(Call::get(table)).await?.data()
     }
 
-    /// Vault forgets a lease only once its engine has removed the secret.
+    /// Vault forgets a lease only once its engine has done what it can. See [`Recall`].
     pub async fn lease_is_gone(&self, lease_id: &Label) -> Result<bool> {
         match self.call(Call::post("sys/leases/lookup", json!({"lease_id": lease_id}))).await {
             Err(error) if error.says("invalid lease") => Ok(true),

@@ -4,15 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::broker::{Broker, Result};
-use crate::ledger::{Evidence, FindingKind, Item, ItemKind, Origin, Receipt, Revocation, Target};
+use crate::ledger::{
+    Evidence, FindingKind, Item, ItemKind, Label, Origin, Receipt, Revocation, Target,
+};
 use crate::manifest::{Capability, Credentials, Manifest, SkillId, VaultPath};
 use crate::policy::KeyName;
 use crate::store::{Coverage, Lease, StoredVersion};
 use crate::time::Timestamp;
-use crate::vault::{Mounts, VaultError};
+use crate::vault::{Mounts, Recall, VaultError};
 
 /// How long after the cut a request that Vault had already let in may still be logged.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
+const UNLOGGED: &str =
+    "no audit log accounts for every use, so there may be leases that are not listed";
+const MAY_LAST: &str = "Vault cannot take back all that this engine gives, such as STS credentials, \
+    access tokens and SSH certificates; end them at their source, or wait until they expire";
 
 #[derive(Default)]
 pub struct Exposure {
@@ -25,6 +31,7 @@ pub struct Exposure {
     dynamic: BTreeMap<VaultPath, Option<Timestamp>>,
     /// Without Vault's list of mounts, every path is taken for a static secret.
     failure: Option<VaultError>,
+    mounts: Mounts,
 }
 
 impl Exposure {
@@ -120,7 +127,7 @@ impl Broker {
         }
         exposure.doubts.extend(target.skill_id().cloned().zip(lost));
         exposure.held_by_supervisors.retain(|path, _| !exposure.rotate.contains(path));
-        Ok(exposure)
+        Ok(Exposure { mounts, ..exposure })
     }
 
     /// Each lease that we know of, and for each dynamic path whether those are all.
@@ -150,26 +157,34 @@ impl Broker {
             && !coverage.nodes.is_empty()
             && Timestamp::now() < last_lease + self.settings.timing.audit_lag;
         let paths = exposure.dynamic.iter().map(|(path, since)| {
-            let item = |evidence| Item::new(ItemKind::DynamicPath, path, evidence);
-            let is_hidden = leases.iter().any(|lease| lease.is_wrapped() && path.covers(&lease.path));
-            match since.is_some_and(|since| coverage.spans(since, last_lease)) && !is_hidden {
-                true => item(Evidence::Confirmed).noting("the audit log names every lease"),
-                false if may_come => item(Evidence::Pending).noting("waiting for the audit log"),
-                false => item(Evidence::Unknown).noting("no audit log accounts for every use, so there may be leases that are not listed"),
+            let item =
+                |evidence, note| Item::new(ItemKind::DynamicPath, path, evidence).noting(note);
+            let is_hidden = leases.iter().any(|it| it.is_wrapped() && path.covers(&it.path));
+            let is_known = since.is_some_and(|since| coverage.spans(since, last_lease));
+            match exposure.mounts.recall(path.as_str()) {
+                _ if may_come => item(Evidence::Pending, "waiting for the audit log"),
+                Recall::NotAlways => item(Evidence::Unknown, MAY_LAST),
+                _ if is_known && !is_hidden => {
+                    item(Evidence::Confirmed, "the audit log names every lease")
+                }
+                _ => item(Evidence::Unknown, UNLOGGED),
             }
         });
-        Ok(paths.chain(leases.iter().map(lease_item)).collect())
+        let leases = leases.iter().map(|it| lease_item(it, exposure.mounts.recall(&it.path)));
+        Ok(paths.chain(leases).collect())
     }
 }
 
-fn lease_item(lease: &Lease) -> Item {
-    let unnamed = |evidence| {
-        Item::new(ItemKind::Lease, format!("{} ({})", lease.path, lease.lease_key), evidence)
-    };
-    match (&lease.lease_id, lease.valid_until) {
-        (Some(id), _) => Item::new(ItemKind::Lease, id, Evidence::of(lease.gone_at.is_some())),
-        (None, Some(until)) => unnamed(Evidence::NotRevocable { until }),
-        (None, None) => unnamed(Evidence::Unknown)
+fn lease_item(lease: &Lease, recall: Recall) -> Item {
+    let Lease { lease_key, path, lease_id, valid_until, gone_at } = lease;
+    let name = lease_id.as_ref().map_or_else(|| format!("{path} ({lease_key})"), Label::to_string);
+    let item = |evidence| Item::new(ItemKind::Lease, &name, evidence);
+    match (lease_id, *valid_until, recall) {
+        (_, Some(until), _) => item(Evidence::NotRevocable { until }),
+        (Some(_), ..) if gone_at.is_none() => item(Evidence::Pending),
+        (Some(_), _, Recall::WithLease) => item(Evidence::Confirmed),
+        (Some(_), ..) | (.., Recall::NotAlways) => item(Evidence::Unknown).noting(MAY_LAST),
+        (None, ..) => item(Evidence::Unknown)
             .noting("the answer was wrapped, and can be unwrapped without the token"),
     }
 }

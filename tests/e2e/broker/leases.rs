@@ -124,3 +124,30 @@ fn a_certificate_is_not_revocable_until_it_expires() {
         .says("pki/issue/web")
         .says("not revocable until 2");
 }
+
+#[test]
+fn nothing_is_confirmed_of_an_engine_whose_secrets_can_outlive_their_lease() {
+    let world = World::start();
+    let post = |path, body| world.vault.post(path, body).ok();
+    post("sys/mounts/ssh", json!({"type": "ssh"}));
+    post("ssh/config/ca", json!({"key_type": "ed25519"}));
+    post(
+        "ssh/roles/signed",
+        json!({"key_type": "ca", "allow_user_certificates": true, "default_user": "a", "allowed_users": "a"}),
+    );
+    post(
+        "ssh/roles/leased",
+        json!({"key_type": "otp", "default_user": "a", "cidr_list": "127.0.0.0/8"}),
+    );
+    let paths = "[{path: ssh/issue/signed, capabilities: [update]}, {path: ssh/creds/leased, capabilities: [update]}]";
+    let skill = world.skill("hops", &format!("credentials: {{vault: {paths}}}"), &[]);
+    let as_skill = world.vault.with(&text(&world.issue(&skill)["client_token"]));
+    as_skill.post("ssh/issue/signed", json!({"key_type": "ed25519"})).ok();
+    as_skill.post("ssh/creds/leased", json!({"ip": "127.0.0.1"})).ok();
+
+    let receipt = world.final_receipt(&world.revoke(&skill).ok());
+    for kind in ["dynamic_path", "lease"] {
+        assert_eq!(statuses(&receipt, kind), ["unknown"; 2], "{receipt}");
+    }
+    assert_eq!(receipt.to_string().matches("end them at their source").count(), 4);
+}

@@ -1,4 +1,5 @@
-//! Stands in front of real Vault, and makes chosen calls fail.
+//! Stands in front of real Vault, and makes chosen calls fail. As some gateways do, it serves Vault
+//! under a path and refuses the method `LIST`.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -50,7 +51,7 @@ impl Proxy {
             rule: Mutex::new(Box::new(|_| None)),
         });
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let address = format!("http://{}", listener.local_addr().unwrap());
+        let address = format!("http://{}/vault", listener.local_addr().unwrap());
         let listener =
             axum::serve::ListenerExt::tap_io(listener, |it| it.set_nodelay(true).unwrap());
         runtime.spawn(
@@ -83,13 +84,20 @@ impl Drop for Proxy {
 
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let call = format!("{} {}", parts.method, parts.uri.path().trim_start_matches("/v1/"));
+    let target = parts.uri.to_string();
+    let Some(target) = target.strip_prefix("/vault/v1/").filter(|_| parts.method != "LIST") else {
+        return StatusCode::BAD_REQUEST.into_response();
+    };
+    let call = match target.strip_suffix("?list=true") {
+        Some(folder) => format!("LIST {folder}"),
+        None => format!("{} {target}", parts.method),
+    };
     let fault = (shared.rule.lock().unwrap())(&call);
     let lost = || {
         Body::from_stream(futures_util::stream::iter([Err::<String, _>("lost")])).into_response()
     };
     let Ok(body) = to_bytes(body, usize::MAX).await else { return lost() };
-    let forward = shared.client.request(parts.method, format!("{}{}", shared.upstream, parts.uri));
+    let forward = shared.client.request(parts.method, format!("{}/v1/{target}", shared.upstream));
     let delay = match fault {
         Some(Fault::Refuse) => return StatusCode::BAD_GATEWAY.into_response(),
         Some(Fault::LateCall(delay)) => delay,
