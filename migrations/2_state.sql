@@ -201,6 +201,7 @@ CREATE TABLE operations (
 );
 CREATE INDEX operations_by_content ON operations (content, expires_at);
 CREATE INDEX operations_by_age ON operations (proposed_at);
+CREATE INDEX operations_by_skill ON operations (skill_id, proposed_at);
 CREATE INDEX operations_pending ON operations (expires_at) WHERE status = 'pending';
 
 -- Summaries of the ledger, made behind it so that issuance never waits for them. They hold nothing

@@ -27,7 +27,7 @@ impl Broker {
     /// In the OpenMetrics text format. While the database is down, its figures are left out.
     pub async fn metrics(&self) -> String {
         let vitals = self.vitals().await.ok();
-        METRICS.render(self.limiter.waiting(), vitals)
+        METRICS.render(self.limiter.issuances.waiting(), vitals)
     }
 
     async fn vitals(&self) -> Result<Vitals> {

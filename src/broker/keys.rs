@@ -81,8 +81,8 @@ impl Broker {
             return self.issuers.authenticate(token).await;
         }
         let _turn = match wanted {
-            Some(Action::Take | Action::Supervise) => self.limiter.key_lookups.acquire().await.ok(),
-            _ => None,
+            Some(Action::Revoke) => None,
+            _ => self.limiter.key_lookups.acquire().await.ok(),
         };
         let holder = self.store.read().key_holder(&digest(token)).await?.ok_or_else(|| {
             Code::Unauthenticated.because("the API key is unknown, or was removed or rotated")

@@ -84,6 +84,7 @@ impl Broker {
     }
 
     pub async fn ledger_page(&self, caller: &Caller, filter: &LedgerFilter) -> Result<LedgerPage> {
+        let _turn = self.limiter.listings.turn().await?;
         check(caller, filter)?;
         self.glance_at_log().await;
         let size = page_size(filter.limit)?;
@@ -127,6 +128,7 @@ struct Export {
 impl Export {
     async fn page(&mut self) -> Result<Option<String>> {
         let Some(next) = self.next else { return Ok(None) };
+        let _turn = self.broker.limiter.listings.turn().await?;
         let before = self.filter.before.unwrap_or(u64::MAX).min(self.whole.size());
         let bounded = LedgerFilter { before: Some(before), ..self.filter.clone() };
         let entries = self.broker.store.read().entries_from(next, &bounded, MAX_PAGE).await?;

@@ -1,4 +1,4 @@
-//! What keeps callers from wearing out Vault, and a flood of issuance from delaying a revocation.
+//! What keeps callers from wearing out Vault, and any flood of requests from delaying a revocation.
 
 use std::collections::HashMap;
 use std::num::{NonZeroU16, NonZeroU32};
@@ -9,17 +9,17 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Result;
+use super::queue::Queue;
 use crate::api::{Code, Problem};
 use crate::manifest::SkillId;
 use crate::policy::{Caller, KeyName};
 use crate::store::{Credential, Tx};
 
 const MINUTE: Duration = Duration::from_mins(1);
-/// Issuances that wait for a turn, and for how long, before callers are told to come back.
-const MAX_WAITING: usize = 1024;
-const MAX_WAIT: Duration = Duration::from_secs(20);
-/// Fewer than the store has connections for reading.
-const KEY_LOOKUPS: usize = 3;
+/// These three leave one of the store's six connections for reading to revocations.
+const KEY_LOOKUPS: usize = 2;
+const LISTINGS: usize = 2;
+const RECONCILIATIONS: usize = 1;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,9 +45,11 @@ impl Default for Limits {
 
 pub(super) struct Limiter {
     limits: Limits,
-    turns: Semaphore,
-    waiting: Semaphore,
-    /// For the routes that a flood of issuance takes.
+    pub issuances: Queue,
+    /// Reads whose cost grows with the fleet or the ledger.
+    pub listings: Queue,
+    pub reconciliations: Queue,
+    /// For every route but those that revoke.
     pub key_lookups: Semaphore,
     rates: Mutex<Rates>,
     counts: Mutex<HashMap<SkillId, Count>>,
@@ -66,20 +68,13 @@ impl Limiter {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            turns: Semaphore::new(limits.issuances_at_once.get().into()),
-            waiting: Semaphore::new(MAX_WAITING),
+            issuances: Queue::new("issuances", limits.issuances_at_once.get().into(), 1024),
+            listings: Queue::new("listings", LISTINGS, 256),
+            reconciliations: Queue::new("reconciliations", RECONCILIATIONS, 16),
             key_lookups: Semaphore::new(KEY_LOOKUPS),
             rates: Mutex::default(),
             counts: Mutex::default(),
         }
-    }
-
-    pub fn under_way(&self) -> usize {
-        usize::from(self.limits.issuances_at_once.get()) - self.turns.available_permits()
-    }
-
-    pub fn waiting(&self) -> usize {
-        MAX_WAITING - self.waiting.available_permits()
     }
 
     /// Charges the caller one issuance, and waits for its turn.
@@ -89,10 +84,7 @@ impl Limiter {
             let detail = format!("`{}` may ask for {rate} credentials a minute", caller.name);
             Code::RateLimited.because(detail).retry_after(wait)
         })?;
-        let overloaded = || Code::Overloaded.because("too many issuances are under way; try again");
-        let _place = self.waiting.try_acquire().map_err(|_| overloaded())?;
-        let turn = tokio::time::timeout(MAX_WAIT, self.turns.acquire()).await;
-        turn.ok().and_then(|turn| turn.ok()).ok_or_else(overloaded)
+        self.issuances.turn().await
     }
 
     /// Call it before writing. The credentials are of one skill.
@@ -163,7 +155,7 @@ impl Rates {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -193,34 +185,6 @@ mod tests {
                 prop_assert!(f64::from(granted) <= f64::from(rate) * (1.0 + minutes) + 0.001);
             }
         }
-    }
-
-    #[tokio::test]
-    async fn past_the_turns_callers_wait_in_order_and_past_the_queue_they_are_refused_at_once() {
-        let limiter =
-            Limiter::new(Limits { issuances_at_once: NonZeroU16::MIN, ..Limits::default() });
-        let caller = Caller::new("a".parse().unwrap(), []);
-        let turn = limiter.turn(&caller).await.unwrap();
-        let ask = || Box::pin(tokio::task::unconstrained(limiter.turn(&caller)));
-        let mut waiting = Vec::from_iter(std::iter::repeat_with(ask).take(MAX_WAITING));
-        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
-        assert!(ask().now_or_never().unwrap().unwrap_err().is(Code::Overloaded));
-        drop(turn);
-        assert!((&mut waiting[1]).now_or_never().is_none());
-        assert!((&mut waiting[0]).now_or_never().unwrap().is_ok());
-    }
-
-    #[tokio::test]
-    async fn a_call_that_is_dropped_no_longer_counts_as_waiting() {
-        let limiter =
-            Limiter::new(Limits { issuances_at_once: NonZeroU16::MIN, ..Limits::default() });
-        let caller = Caller::new("a".parse().unwrap(), []);
-        let _turn = limiter.turn(&caller).await.unwrap();
-        let mut call = Box::pin(limiter.turn(&caller));
-        assert!((&mut call).now_or_never().is_none());
-        assert_eq!((limiter.under_way(), limiter.waiting()), (1, 1));
-        drop(call);
-        assert_eq!((limiter.under_way(), limiter.waiting()), (1, 0));
     }
 
     #[test]

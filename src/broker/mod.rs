@@ -9,6 +9,7 @@ mod keys;
 mod ledger;
 mod limits;
 mod operate;
+mod queue;
 mod reconcile;
 mod registry;
 mod release;
@@ -34,7 +35,7 @@ use crate::api::{Code, Problem};
 use crate::ledger::{Accessor, Label, RevocationId, RunId, SigningKey};
 use crate::manifest::Rules;
 use crate::oidc::{IssuerSettings, Issuers};
-use crate::policy::Prefix;
+use crate::policy::{ApprovalName, Prefix};
 use crate::store::Store;
 use crate::vault::Vault;
 
@@ -125,6 +126,8 @@ pub struct Broker {
     stop_orders: watch::Sender<HashMap<RunId, String>>,
     /// Tokens that are not ours, so that each is looked up once. Its lock lets one census run at a time.
     foreign_tokens: Mutex<HashSet<Accessor>>,
+    /// Where the timer's next reading back of approvals goes on.
+    read_back_until: Mutex<Option<ApprovalName>>,
     following: Mutex<()>,
     strangers: audit::Strangers,
     /// Some replica has read an audit line, so tokens should be made known to the log.
@@ -160,6 +163,7 @@ impl Broker {
             revocations_await: Notify::new(),
             stop_orders: watch::Sender::default(),
             foreign_tokens: Mutex::default(),
+            read_back_until: Mutex::default(),
             following: Mutex::default(),
             strangers: audit::Strangers::default(),
         });

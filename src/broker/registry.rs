@@ -15,6 +15,7 @@ const EXPIRY_NOTICE: Duration = Duration::from_hours(14 * 24);
 
 impl Broker {
     pub async fn skills(&self, caller: &Caller) -> Result<SkillList> {
+        let _turn = self.limiter.listings.turn().await?;
         let mut db = self.store.read();
         let (versions, live) = (db.versions(None).await?, db.live_credentials(&Target::All).await?);
         let skills = versions
@@ -25,6 +26,7 @@ impl Broker {
     }
 
     pub async fn skill(&self, caller: &Caller, skill_id: SkillId) -> Result<SkillDetail> {
+        let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(&skill_id))?;
         let mut db = self.store.read();
         let all = db.versions(Some(&skill_id)).await?;

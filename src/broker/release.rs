@@ -35,6 +35,7 @@ impl Broker {
         caller: &Caller,
         filter: &CredentialFilter,
     ) -> Result<CredentialList> {
+        let _turn = self.limiter.listings.turn().await?;
         let own = (!caller.can(Action::ReadEverything)).then_some(&caller.name);
         if own.is_none() {
             caller.require_skill(filter.skill_id.as_ref())?;

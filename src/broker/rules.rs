@@ -106,19 +106,22 @@ impl Broker {
         tx.commit().await
     }
 
-    pub(super) async fn report_misfits(&self) -> Result<()> {
-        let rules = self.rules();
+    async fn report_misfits(&self) -> Result<()> {
         for version in self.store.read().versions(None).await? {
-            if let Some((approval, misfit)) =
-                version.approval.as_ref().zip(misfit(&version, &rules))
-            {
-                let object =
-                    format!("{} {}", approval.name(), Digest::of(misfit.to_string().as_bytes()));
-                let finding = Finding::new(FindingKind::StaleApproval, version.subject(), misfit);
-                self.raise(object, finding.repaired("it is refused new credentials")).await?;
-            }
+            self.report_misfit(&version).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn report_misfit(&self, version: &StoredVersion) -> Result<()> {
+        let Some((approval, misfit)) =
+            version.approval.as_ref().zip(misfit(version, &self.rules()))
+        else {
+            return Ok(());
+        };
+        let object = format!("{} {}", approval.name(), Digest::of(misfit.to_string().as_bytes()));
+        let finding = Finding::new(FindingKind::StaleApproval, version.subject(), misfit);
+        self.raise(object, finding.repaired("it is refused new credentials")).await
     }
 }
 

@@ -11,6 +11,7 @@ use crate::store::{Coverage, StoredVersion, Topic};
 impl Broker {
     /// It shows nothing of the skills that the caller's key is not for.
     pub async fn search(&self, caller: &Caller, query: &SearchQuery) -> Result<SearchResult> {
+        let _turn = self.limiter.listings.turn().await?;
         let may_see = |skill_id: &SkillId| caller.require_skill(Some(skill_id)).is_ok();
         let (mut db, text, paths) =
             (self.fresh_summaries().await?, query.q.as_str(), query.q.paths());

@@ -57,6 +57,7 @@ impl Broker {
     }
 
     pub async fn activity(&self, caller: &Caller, query: ActivityQuery) -> Result<Activity> {
+        let _turn = self.limiter.listings.turn().await?;
         let ActivityQuery { skill_id, window } = query;
         if skill_id.is_some() {
             caller.require_skill(skill_id.as_ref())?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::reconcile::Depth;
 use super::{Broker, Result, Timing};
 use crate::telemetry::METRICS;
 
@@ -39,7 +40,7 @@ pub(super) fn start(broker: &Arc<Broker>) {
     repeat!("patrol", |broker| broker.patrol(), sleep(patrol_every));
     repeat!(
         "reconciliation",
-        |broker| async { broker.compare(false).await.map(drop) },
+        |broker| async { broker.compare(Depth::Routine).await.map(drop) },
         sleep(reconcile_every)
     );
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::findings::cause;
-use super::sql::{named_row, params};
+use super::value::{named_row, params};
 use super::{Credential, Db, Result, Tx};
 use crate::api::NodeCoverage;
 use crate::ledger::{Accessor, CredentialId, FindingKind, Label};

@@ -1,15 +1,16 @@
 //! Opening the database and bringing its schema up to date.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::pool::PoolOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, PgPool, SqlSafeStr, SqlitePool};
+use sqlx::{ConnectOptions, Connection as _, SqlSafeStr};
 
-use super::sql::{Link, in_time, unavailable};
+use super::pool::{Address, Connection, Pool};
+use super::sql::{Link, unavailable};
 use super::writer::Writer;
 use super::{Db, Result, Tx};
 use crate::api::Code;
@@ -24,6 +25,7 @@ const STATE: &str = include_str!("../../migrations/2_state.sql");
 
 /// Room for every query, and for each size of the inserts of many rows.
 const STATEMENTS: usize = 256;
+const READERS: usize = 6;
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -33,58 +35,35 @@ pub enum Location {
     Postgres(Secret),
 }
 
-#[derive(Clone)]
-pub(super) enum Pool {
-    Sqlite(SqlitePool),
-    Postgres(PgPool),
-}
-
-impl Pool {
-    pub fn link(&self) -> Link {
-        match self.clone() {
-            Self::Sqlite(pool) => Link::Sqlite(pool),
-            Self::Postgres(pool) => Link::Postgres(pool),
-        }
-    }
-}
-
 pub struct Store {
-    readers: Pool,
+    readers: Arc<Pool>,
     writer: Writer,
     seal: Seal,
 }
 
 impl Store {
     pub async fn open(location: &Location, seal: Seal) -> Result<Self> {
-        let (readers, writer) = match location {
-            Location::Sqlite(file) => {
-                let options = SqliteConnectOptions::new()
-                    .filename(file)
-                    .journal_mode(SqliteJournalMode::Wal)
-                    .synchronous(SqliteSynchronous::Full)
-                    .statement_cache_capacity(STATEMENTS)
-                    .disable_statement_logging();
-                let mut first = in_time(options.connect()).await?;
-                migrated(migrator(SQLITE_MIGRATIONS).run_direct(None, &mut first, false).await)?;
-                in_time(first.close()).await?;
-                let pool = |size| Pool::Sqlite(pool(size).connect_lazy_with(options.clone()));
-                (pool(4), pool(1))
-            }
-            Location::Postgres(url) => {
-                let options = postgres_options(url)?;
-                let mut first = in_time(options.connect()).await?;
-                migrated(migrator(POSTGRES_MIGRATIONS).run_direct(None, &mut first, false).await)?;
-                in_time(first.close()).await?;
-                let pool = |size| Pool::Postgres(pool(size).connect_lazy_with(options.clone()));
-                (pool(6), pool(1))
-            }
+        let address = match location {
+            Location::Sqlite(file) => Address::Sqlite(sqlite_options(file)),
+            Location::Postgres(url) => Address::Postgres(postgres_options(url)?),
         };
-        Ok(Self { readers, writer: Writer::start(writer, seal.clone()), seal })
+        match address.connect().await? {
+            Connection::Sqlite(mut first) => {
+                migrated(migrator(SQLITE_MIGRATIONS).run_direct(None, &mut first, false).await)?;
+                first.close().await.map_err(unavailable)?;
+            }
+            Connection::Postgres(mut first) => {
+                migrated(migrator(POSTGRES_MIGRATIONS).run_direct(None, &mut first, false).await)?;
+                first.close().await.map_err(unavailable)?;
+            }
+        }
+        let pool = |size| Arc::new(Pool::new(&address, size));
+        Ok(Self { readers: pool(READERS), writer: Writer::start(pool(1), seal.clone()), seal })
     }
 
     /// Each query sees what was committed before it.
     pub fn read(&self) -> Db {
-        Db::new(self.readers.link(), self.seal.clone())
+        Db::new(Link::Pool(self.readers.clone()), self.seal.clone())
     }
 
     /// Waits for its turn to write. Nobody else writes meanwhile, on any replica, so never wait
@@ -94,46 +73,45 @@ impl Store {
     }
 }
 
-fn pool<DB: sqlx::Database>(size: u32) -> PoolOptions<DB> {
-    PoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(Duration::from_secs(3))
-        // A connection that has lain idle may have died with a restart of the database.
-        .test_before_acquire(false)
-        .before_acquire(|connection: &mut DB::Connection, age| {
-            Box::pin(async move {
-                if age.idle_for > Duration::from_millis(500) {
-                    connection.ping().await?;
-                }
-                Ok(true)
-            })
-        })
+fn sqlite_options(file: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new()
+        .filename(file)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(SqliteSynchronous::Full)
+        .statement_cache_capacity(STATEMENTS)
+        .disable_statement_logging()
 }
 
 fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {
     let options: PgConnectOptions = url.expose().parse().map_err(|_| {
         unavailable("its URL is not of the form postgres://user:password@host:port/name")
     })?;
-    let host = options.get_host();
+    let ssl_mode = ssl_mode(&options);
+    Ok(options
+        .ssl_mode(ssl_mode)
+        .application_name("skillkey")
+        // PgBouncer refuses a client that starts with this setting.
+        .extra_float_digits(None)
+        .statement_cache_capacity(STATEMENTS)
+        .disable_statement_logging())
+}
+
+/// sqlx would fall back to plain text unasked, and under `require` it ignores a CA that is named.
+fn ssl_mode(options: &PgConnectOptions) -> PgSslMode {
+    // The only way to read these two back, whether they came from the URL or the environment.
+    let url = options.clone().host("localhost").to_url_lossy();
+    let given = |wanted| url.query_pairs().find(|(name, _)| name == wanted).map(|(_, value)| value);
+    let host = given("hostaddr").unwrap_or(options.get_host().into());
     let is_local = options.get_socket().is_some()
         || host.starts_with('/')
         || host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-    // The default would fall back to plain text, and verify no certificate.
-    let options = match options.get_ssl_mode() {
-        PgSslMode::Prefer if is_local => options.ssl_mode(PgSslMode::Disable),
-        PgSslMode::Prefer => options.ssl_mode(PgSslMode::VerifyFull),
-        _ => options,
-    };
-    Ok(options
-        .application_name("skillkey")
-        .statement_cache_capacity(STATEMENTS)
-        .disable_statement_logging()
-        .options([
-            ("synchronous_commit", "on"),
-            // A replica that freezes must not keep the others from writing.
-            ("idle_in_transaction_session_timeout", "5s"),
-        ]))
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    match options.get_ssl_mode() {
+        PgSslMode::Allow | PgSslMode::Prefer if is_local => PgSslMode::Disable,
+        PgSslMode::Allow | PgSslMode::Prefer => PgSslMode::VerifyFull,
+        PgSslMode::Require if given("sslrootcert").is_some() => PgSslMode::VerifyCa,
+        stated => stated,
+    }
 }
 
 fn migrator(files: &[&'static str]) -> Migrator {
@@ -152,4 +130,27 @@ fn migrated(outcome: std::result::Result<(), MigrateError>) -> Result<()> {
         )),
         error => unavailable(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn postgres_is_verified_unless_it_is_local_or_the_url_says_otherwise() {
+        for (rest, mode) in [
+            ("localhost/a", "Disable"),
+            ("[::1]/a", "Disable"),
+            ("localhost/a?host=/run/postgresql", "Disable"),
+            ("db.example/a", "VerifyFull"),
+            ("db.example/a?sslmode=allow", "VerifyFull"),
+            ("localhost/a?hostaddr=192.0.2.1", "VerifyFull"),
+            ("db.example/a?sslmode=require&sslrootcert=ca.pem", "VerifyCa"),
+            ("db.example/a?sslmode=require", "Require"),
+            ("db.example/a?sslmode=disable", "Disable"),
+        ] {
+            let options = postgres_options(&format!("postgres://u@{rest}").into()).unwrap();
+            assert_eq!(format!("{:?}", options.get_ssl_mode()), mode, "{rest}");
+        }
+    }
 }

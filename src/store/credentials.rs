@@ -1,9 +1,11 @@
 //! Credentials. One has *ended* once we decide or learn so, and is *dead* once its token is known
 //! to be gone. Until then it is open, and the broker goes on working at it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
-use super::sql::{Conditions, Json, named_row, params};
+use super::sql::Conditions;
+use super::value::{Json, named_row, params};
 use super::{Db, Result, Tx};
 use crate::api::{CredentialFilter, CredentialView, Totals};
 use crate::ledger::{
@@ -25,8 +27,16 @@ const CURRENT: &str = "(
     FROM credentials c JOIN approvals a ON a.name = c.approval) AS c";
 
 /// As a subquery, since SQLite would otherwise walk all credentials to spare itself a sort.
-const OPEN_AND_ACTIVE: &str = "credential_id IN (
-    SELECT credential_id FROM credentials WHERE state = 'active' AND dead_at IS NULL)";
+/// `skill_id` is the number of the parameter that names a skill, if one does.
+fn open_ones(skill_id: Option<usize>) -> String {
+    let which = match skill_id {
+        Some(n) => format!("approval IN (SELECT name FROM approvals WHERE skill_id = ${n})"),
+        None => "state = 'active'".into(),
+    };
+    format!(
+        "credential_id IN (SELECT credential_id FROM credentials WHERE dead_at IS NULL AND {which})"
+    )
+}
 
 #[derive(Clone)]
 pub struct Credential {
@@ -71,8 +81,8 @@ impl Credential {
     }
 }
 
-impl super::sql::FromRow for CredentialView {
-    fn from_row(row: &super::sql::Row) -> Result<Self> {
+impl super::value::FromRow for CredentialView {
+    fn from_row(row: &super::value::Row) -> Result<Self> {
         let (credential, state): (_, CredentialState) =
             (Credential::from_row(row)?, row.get("current_state")?);
         Ok(Self {
@@ -145,8 +155,10 @@ impl Db {
             .and("current_state =", filter.state)
             .and("credential_id <", filter.before.as_ref())
             .and("caller =", caller);
-        let open =
-            if filter.state == Some(CredentialState::Active) { OPEN_AND_ACTIVE } else { "TRUE" };
+        let open = match filter.state {
+            Some(CredentialState::Active) => open_ones(filter.skill_id.is_some().then_some(2)),
+            _ => "TRUE".into(),
+        };
         let sql = format!(
             "SELECT * FROM {CURRENT} WHERE {} AND {open} ORDER BY credential_id DESC LIMIT {limit}",
             only.sql()
@@ -159,7 +171,8 @@ impl Db {
         let only = within(target, as_of_now());
         let sql = format!(
             "SELECT skill_id, count(*) FROM {CURRENT}
-             WHERE {OPEN_AND_ACTIVE} AND current_state = 'active' AND {} GROUP BY skill_id",
+             WHERE {} AND current_state = 'active' AND {} GROUP BY skill_id",
+            open_ones(target.skill_id().map(|_| 2)),
             only.sql()
         );
         Ok(self.all(&sql, only.params).await?.into_iter().collect())
@@ -167,15 +180,19 @@ impl Db {
 
     /// The requests are counted in the ledger and the states in the table, by one query, so their
     /// sums agree unless one of them has lost something.
-    pub async fn totals(&mut self) -> Result<Totals> {
+    pub async fn totals(mut self) -> Result<Totals> {
+        // It counts the whole history.
+        self.time_limit = Duration::from_mins(10);
         let sql = format!(
-            "SELECT current_state, count(*) FROM {CURRENT} GROUP BY current_state
+            "SELECT state, count(*) FROM credentials WHERE state <> 'active' GROUP BY state
+             UNION ALL SELECT current_state, count(*) FROM {CURRENT} WHERE state = 'active'
+             GROUP BY current_state
              UNION ALL SELECT kind, count(*) FROM ledger
              WHERE kind IN ('credential_requested', 'credential_refused') GROUP BY kind"
         );
-        let rows = self.all(&sql, params![Timestamp::now()]).await?;
-        let counts: BTreeMap<String, u64> = rows.into_iter().collect();
-        let count = |name: &str| counts.get(name).copied().unwrap_or(0);
+        let rows: Vec<(String, u64)> = self.all(&sql, params![Timestamp::now()]).await?;
+        let count =
+            |name: &str| rows.iter().filter(|row| row.0 == name).map(|row| row.1).sum::<u64>();
         let refused = count("credential_refused");
         Ok(Totals::new(count("credential_requested") + refused, refused, |state| {
             count(&state.to_string())

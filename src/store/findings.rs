@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use super::sql::{Conditions, Json, params};
+use super::sql::Conditions;
+use super::value::{Json, params};
 use super::{Db, Result, Tx};
 use crate::api::{Finding, FindingList, MAX_PAGE};
 use crate::ledger::{Actor, Event, FindingId, FindingKind};

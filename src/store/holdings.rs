@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::sql::{Conditions, Json, named_row, params, to_json};
+use super::sql::Conditions;
+use super::value::{Json, named_row, params, to_json};
 use super::{Credential, Db, Result, Tx};
 use crate::ledger::Target;
 use crate::manifest::{Digest, ManifestHash, SkillId, VaultPath};

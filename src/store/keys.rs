@@ -1,6 +1,6 @@
 //! API keys, of which only the digests are kept.
 
-use super::sql::{Json, params};
+use super::value::{Json, params};
 use super::{Db, Result, Tx};
 use crate::manifest::Digest;
 use crate::policy::{Caller, KeyName};

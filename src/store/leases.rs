@@ -1,7 +1,8 @@
 //! What credentials obtained beyond their scope's static secrets: leases, certificates, stray reads.
 
 use super::credentials::within;
-use super::sql::{Conditions, named_row, params};
+use super::sql::Conditions;
+use super::value::{named_row, params};
 use super::{Credential, Db, Result, Tx};
 use crate::ledger::{Actor, Event, Label, Target};
 use crate::time::Timestamp;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use tlog_tiles::{Hash, record_hash};
 
-use super::sql::{Conditions, FromRow, Row, Value, corrupt, params, placeholders, to_json};
+use super::sql::{Conditions, corrupt, placeholders};
+use super::value::{FromRow, Row, Value, params, to_json};
 use super::{Db, Result, Tx};
 use crate::api::{Code, LedgerFilter};
 use crate::ledger::{Actor, Entry, Event, Frontier, HashLocation, Subject, inclusion_path};

@@ -12,6 +12,7 @@ mod leases;
 mod ledger;
 mod memory;
 mod operations;
+mod pool;
 mod registry;
 mod revocations;
 mod runs;
@@ -19,6 +20,7 @@ mod sessions;
 mod sql;
 mod summaries;
 mod unclaimed;
+mod value;
 mod writer;
 
 pub use audit::Coverage;

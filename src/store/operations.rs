@@ -1,7 +1,8 @@
 //! Operations. Transactions take turns, also across replicas, so one that reads an operation and
 //! writes it back is the only one to see it in that status.
 
-use super::sql::{Conditions, Json, named_row, params};
+use super::sql::Conditions;
+use super::value::{Json, named_row, params};
 use super::{Db, Result, Tx};
 use crate::api::{Decision, Operation, OperationFilter, OperationStatus};
 use crate::ledger::OperationId;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::memory::Memory;
-use super::sql::{Conditions, FromRow, Json, Row, Value, params};
+use super::sql::Conditions;
+use super::value::{FromRow, Json, Row, Value, params};
 use super::{Db, Result, Tx};
 use crate::ledger::{Actor, Event, Subject, Target};
 use crate::manifest::{Digest, FileDigests, Manifest, ManifestHash, Signer, SkillId};
@@ -144,6 +145,21 @@ impl Db {
     ) -> Result<Vec<Approval>> {
         let only = Conditions::default().and("skill_id =", skill_id);
         let sql = format!("SELECT * FROM approvals WHERE cleared_at IS NULL AND {}", only.sql());
+        self.all(&sql, only.params).await
+    }
+
+    /// Those whose objects should be in Vault as they were approved, by name.
+    pub async fn granted_approvals(
+        &mut self,
+        after: Option<&ApprovalName>,
+        limit: u32,
+    ) -> Result<Vec<Approval>> {
+        let only = Conditions::default().and("name >", after);
+        let sql = format!(
+            "SELECT * FROM approvals WHERE approved_at IS NOT NULL AND retired_at IS NULL
+                 AND cleared_at IS NULL AND {} ORDER BY name LIMIT {limit}",
+            only.sql()
+        );
         self.all(&sql, only.params).await
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::sql::{Json, corrupt, params};
+use super::sql::corrupt;
+use super::value::{Json, params};
 use super::{Db, Result, Tx};
 use crate::api::MAX_PAGE;
 use crate::ledger::{Actor, Event, Proof, Receipt, RevocationId};

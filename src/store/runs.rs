@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::sql::{Conditions, Json, named_row, params};
+use super::sql::Conditions;
+use super::value::{Json, named_row, params};
 use super::{Db, Result, Tx};
 use crate::ledger::{Actor, Event, RunId, RunOutcome, Subject, Target};
 use crate::manifest::{ManifestHash, SkillId};

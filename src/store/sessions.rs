@@ -1,6 +1,6 @@
 //! The console's sessions.
 
-use super::sql::params;
+use super::value::params;
 use super::{Db, Result, Tx};
 use crate::manifest::Digest;
 use crate::time::Timestamp;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::sql::{Conditions, Json, Value, named_row, params};
+use super::sql::Conditions;
+use super::value::{Json, Value, named_row, params};
 use super::{Db, Result, Tx};
 use crate::api::{Counts, PathUse, SearchTerm};
 use crate::ledger::Entry;

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::audit::fingerprint;
-use super::sql::{Json, params, placeholders};
+use super::sql::placeholders;
+use super::value::{Json, params};
 use super::{Db, Result, Tx};
 use crate::ledger::{CredentialId, Label};
 use crate::time::Timestamp;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
-use super::connect::Pool;
 use super::memory::Memory;
-use super::sql::{Link, Value, in_time, unavailable};
+use super::pool::Pool;
+use super::sql::{Link, unavailable};
+use super::value::Value;
 use super::{Db, Result};
 use crate::ledger::{Frontier, Seal};
 
@@ -18,10 +19,6 @@ const MAX_TURNS: usize = 128;
 /// A commit costs far more than a turn, so after a batch of this many, more are let gather.
 const BUSY: usize = 3;
 const GATHER: Duration = Duration::from_millis(1);
-
-/// Each statement must see what the lock's last holder committed. The number is arbitrary.
-const BEGIN_POSTGRES: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8316856812386149753)";
 
 type Request = oneshot::Sender<Result<Tx>>;
 
@@ -85,7 +82,7 @@ impl DerefMut for Tx {
 }
 
 impl Writer {
-    pub fn start(pool: Pool, seal: Seal) -> Self {
+    pub fn start(pool: Arc<Pool>, seal: Seal) -> Self {
         let (sender, mut queue) = mpsc::unbounded_channel::<Request>();
         tokio::spawn(async move {
             let mut known = Known::default();
@@ -113,15 +110,9 @@ impl Writer {
 
 impl Batch {
     async fn open(pool: &Pool, seal: &Seal, known: Known) -> Result<Self> {
-        let link = match pool {
-            Pool::Sqlite(pool) => {
-                Link::SqliteTx(in_time(pool.begin_with("BEGIN IMMEDIATE")).await?)
-            }
-            Pool::Postgres(pool) => {
-                Link::PostgresTx(in_time(pool.begin_with(BEGIN_POSTGRES)).await?)
-            }
-        };
-        let mut db = Db::new(link, seal.clone());
+        let mut loan = pool.lend().await?;
+        loan.connection.begin().await?;
+        let mut db = Db::new(Link::Transaction(loan), seal.clone());
         let tree = db.tree_from(known.tree.clone()).await?;
         db.memory = Some(if tree == known.tree { known.memory } else { Memory::default() });
         Ok(Self { db, tree, entries: Vec::new(), half_written: false, waiting: Vec::new() })
@@ -129,7 +120,7 @@ impl Batch {
 
     async fn serve(
         self,
-        pool: &Pool,
+        pool: &Arc<Pool>,
         first: Request,
         queue: &mut mpsc::UnboundedReceiver<Request>,
     ) -> Known {
@@ -147,7 +138,13 @@ impl Batch {
                 next = queue.try_recv().ok();
             }
         }
-        let outcome = batch.commit(pool).await;
+        let outcome = batch.commit().await;
+        if let Link::Transaction(loan) =
+            std::mem::replace(&mut batch.db.link, Link::Pool(pool.clone()))
+            && outcome.is_ok()
+        {
+            pool.take_back(loan);
+        }
         let is_busy = batch.waiting.len() >= BUSY;
         for waiting in batch.waiting.drain(..) {
             let _ = waiting.send(outcome.clone());
@@ -159,16 +156,12 @@ impl Batch {
         Known { tree: std::mem::take(&mut batch.tree), memory }
     }
 
-    async fn commit(&mut self, pool: &Pool) -> Result<()> {
+    async fn commit(&mut self) -> Result<()> {
         if let Some(problem) = self.db.failure.take() {
             return Err(problem);
         }
         self.db.write_queued().await?;
         self.db.append(std::mem::take(&mut self.entries), &self.tree).await?;
-        match std::mem::replace(&mut self.db.link, pool.link()) {
-            Link::SqliteTx(tx) => in_time(tx.commit()).await,
-            Link::PostgresTx(tx) => in_time(tx.commit()).await,
-            Link::Sqlite(_) | Link::Postgres(_) => Err(unavailable("no transaction is open")),
-        }
+        self.db.execute("COMMIT", Vec::new()).await.map(drop)
     }
 }

@@ -43,8 +43,10 @@ impl Broker {
         credential: &Credential,
         token: &Secret,
     ) {
-        let can_wait =
-            || self.limiter.under_way() > 1 && self.strangers.add(&credential.credential_id, token);
+        let can_wait = || {
+            self.limiter.issuances.under_way() > 1
+                && self.strangers.add(&credential.credential_id, token)
+        };
         if self.has_log() && !can_wait() {
             let (broker, token) = (self.clone(), token.clone());
             tokio::spawn(async move { broker.vault.introduce(&token).await });
@@ -55,7 +57,7 @@ impl Broker {
     pub(in crate::broker) async fn introduce_strangers(&self) -> Result<()> {
         loop {
             let tokens = self.strangers.oldest();
-            let is_last = tokens.is_empty() || self.limiter.under_way() > 0;
+            let is_last = tokens.is_empty() || self.limiter.issuances.under_way() > 0;
             for_each(tokens, |token| async move { self.vault.introduce(&token).await }).await?;
             if is_last {
                 return Ok(());

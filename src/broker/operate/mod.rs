@@ -91,6 +91,7 @@ impl Broker {
         caller: &Caller,
         filter: &OperationFilter,
     ) -> Result<OperationList> {
+        let _turn = self.limiter.listings.turn().await?;
         let own = (!sees_all(caller)).then_some(&caller.name);
         let mut operations = self.store.read().operations(filter, own, MAX_LISTED + 1).await?;
         let truncated = operations.len() > MAX_LISTED as usize;

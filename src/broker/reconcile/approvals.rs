@@ -7,20 +7,43 @@ use crate::ledger::{Actor, FindingKind, Origin, Reason, Revocation, Target};
 use crate::policy::{Approval, ApprovalName, ApprovalState};
 use crate::vault::{Drift, Inventory, for_each};
 
+/// Each costs Vault three calls or more, and its audit log as many pairs of lines.
+const PAGE: u32 = 200;
+
 impl Broker {
     /// Returns how many it read back.
-    pub(super) async fn check_approvals(&self) -> Result<u64> {
-        let mut approvals = self.store.read().uncleared_approvals(None).await?;
-        approvals
-            .retain(|approval| approval.approved_at.is_some() && approval.retired_at.is_none());
-        let checked = approvals.len() as u64;
-        let read_back = for_each(approvals, |Approval { grant, .. }| async move {
-            self.vault.drift(&grant).await.map(|drift| (grant.name, drift))
-        });
-        for (name, drift) in read_back.await?.into_iter().filter(|(_, drift)| !drift.is_empty()) {
-            self.cut_for_drift(&name, drift).await?;
+    pub(super) async fn check_all_approvals(&self) -> Result<u64> {
+        let mut after = None;
+        let mut checked = self.check_approvals(&mut after).await?;
+        while after.is_some() {
+            checked += self.check_approvals(&mut after).await?;
         }
-        self.report_misfits().await?;
+        Ok(checked)
+    }
+
+    pub(super) async fn check_next_approvals(&self) -> Result<u64> {
+        self.check_approvals(&mut *self.read_back_until.lock().await).await
+    }
+
+    /// Checks one page and moves `after` past it, or to `None` if it was the last.
+    async fn check_approvals(&self, after: &mut Option<ApprovalName>) -> Result<u64> {
+        let page = self.store.read().granted_approvals(after.as_ref(), PAGE).await?;
+        let last = page.get(PAGE as usize - 1).map(|last| last.name().clone());
+        let read_back = for_each(page, |approval| async move {
+            self.vault.drift(&approval.grant).await.map(|drift| (approval, drift))
+        });
+        let read_back = read_back.await?;
+        let checked = read_back.len() as u64;
+        for (Approval { skill_id, manifest_hash, grant, .. }, drift) in read_back {
+            if !drift.is_empty() {
+                self.cut_for_drift(&grant.name, drift).await?;
+            } else if let Some(version) =
+                self.store.read().version(&skill_id, &manifest_hash).await?
+            {
+                self.report_misfit(&version).await?;
+            }
+        }
+        *after = last;
         Ok(checked)
     }
 

@@ -32,6 +32,7 @@ impl Broker {
     }
 
     pub async fn findings(&self, caller: &Caller) -> Result<FindingList> {
+        let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(None)?;
         self.store.read().open_findings().await
     }

@@ -14,12 +14,20 @@ use crate::ledger::{Actor, Event, FindingKind, RevocationState, Subject};
 use crate::policy::Caller;
 use crate::time::Timestamp;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    /// On the timer. Where the audit log shows edits anyway, approvals are read back in rotation.
+    Routine,
+    /// Reads every approval back, and compares each live token's use counter with the log.
+    Full,
+}
+
 impl Broker {
-    /// On demand: it also compares each live token's use counter with the log, and is recorded.
     pub async fn reconcile(&self, caller: &Caller) -> Result<Reconciliation> {
+        let _turn = self.limiter.reconciliations.turn().await?;
         caller.require_skill(None)?;
         let checked_at = Timestamp::now();
-        let (live_tokens, approvals_checked) = self.compare(true).await?;
+        let (live_tokens, approvals_checked) = self.compare(Depth::Full).await?;
         let mut db = self.store.read();
         let coverage = db.coverage().await?;
         let unchecked = self.unchecked(&coverage, checked_at).await?;
@@ -44,14 +52,17 @@ impl Broker {
     }
 
     /// Returns how many tokens are live, and how many approvals were read back.
-    pub(super) async fn compare(&self, count_uses: bool) -> Result<(u64, u64)> {
+    pub(super) async fn compare(&self, depth: Depth) -> Result<(u64, u64)> {
         self.end_lapsed_credentials().await?;
         self.end_lapsed_approvals().await?;
         // Before Vault is asked, since Vault may be why.
         self.report_unfinished().await?;
         self.adopt_notes().await?;
-        let live_tokens = self.census(count_uses && self.has_log()).await?;
-        let approvals_checked = self.check_approvals().await?;
+        let live_tokens = self.census(depth == Depth::Full && self.has_log()).await?;
+        let approvals_checked = match depth {
+            Depth::Routine if self.has_log() => self.check_next_approvals().await?,
+            _ => self.check_all_approvals().await?,
+        };
         self.erase_revenants().await?;
         self.check_log().await?;
 

@@ -12,7 +12,7 @@ use crate::ledger::{
 };
 use crate::policy::ApprovalName;
 use crate::time::Timestamp;
-use crate::vault::Inventory;
+use crate::vault::{Inventory, for_each};
 
 impl Broker {
     /// Deletes the target's policies, or revokes the token of a single credential.
@@ -69,9 +69,10 @@ impl Broker {
         let quiet = doomed.into_keys().filter(|name| !minting.contains(name));
         let roles = Erased::roles_and_tokens(&self.vault, quiet.collect()).await;
         let swept = roles.items.iter().filter(|item| item.evidence == Evidence::Confirmed);
-        for name in swept.filter_map(|item| item.name.parse().ok()).collect::<Vec<_>>() {
-            self.close_approval(&name, cause).await?;
-        }
+        let swept: Vec<_> = swept.filter_map(|item| item.name.parse().ok()).collect();
+        // Several at a time share a commit. None is dropped halfway, as a failure would have it.
+        let close = |name| async move { Result::Ok(self.close_approval(&name, cause).await) };
+        for_each(swept, close).await?.into_iter().try_for_each(|closed| closed)?;
         let waiting = minting.iter().map(|name| Item::new(ItemKind::Role, name, Evidence::Pending));
         match roles.failure {
             Some(failure) => Err(failure.into()),

@@ -1,5 +1,11 @@
 //! Several brokers on one PostgreSQL database.
 
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
 use serde_json::{Value, json};
 
 use crate::support::{Options, World, eventually, text};
@@ -64,4 +70,48 @@ fn a_revocation_through_one_replica_binds_all_and_another_finishes_it() {
     let path = format!("revocations/{}", text(&revocation["revocation_id"]));
     eventually("it is complete", || world.api.get(&path).ok()["state"] == "complete");
     assert_eq!(world.vault.skill_tokens().len(), 0);
+}
+
+/// Passes connections on. Those that were opened before the counter last moved fall silent.
+fn forward(upstream: String, failovers: Arc<AtomicUsize>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (server, born) =
+                (TcpStream::connect(&upstream).unwrap(), failovers.load(Ordering::SeqCst));
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                let (failovers, mut buffer) = (failovers.clone(), [0; 8192]);
+                to.set_nodelay(true).unwrap();
+                thread::spawn(move || {
+                    while let Ok(count @ 1..) = from.read(&mut buffer) {
+                        if failovers.load(Ordering::SeqCst) == born {
+                            let _ = to.write_all(&buffer[..count]);
+                        }
+                    }
+                    let _ = to.shutdown(std::net::Shutdown::Both);
+                });
+            }
+        }
+    });
+    address
+}
+
+#[test]
+fn connections_that_a_failover_leaves_silent_are_replaced() {
+    let world = World::with(Options { postgres: true, ..Options::default() });
+    let url = &world.postgres.as_ref().unwrap().url;
+    let direct = format!("{}:{}", url.host().unwrap(), url.port().unwrap());
+    let failovers = Arc::new(AtomicUsize::new(0));
+    let forwarded = forward(direct.clone(), failovers.clone());
+    world.reconfigure(|text| {
+        assert!(text.contains(&direct), "{text}");
+        text.replace(&direct, &forwarded)
+    });
+    let skill = world.reader("patient");
+    let credential = world.issue(&skill);
+    failovers.fetch_add(1, Ordering::SeqCst);
+    eventually("it can revoke again", || world.revoke(&skill).status == 200);
+    assert_eq!(world.read(&credential, &skill.secret()).status, 403);
 }

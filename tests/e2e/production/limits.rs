@@ -1,12 +1,14 @@
 //! Rates, the cap on live credentials, and revocation in a flood.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, RwLock};
 use std::thread;
 
 use serde_json::json;
 
 use super::telemetry::sample;
-use crate::support::{Fault, Options, Reply, World, eventually, text, wait_for};
+use crate::support::{Fault, Options, Postgres, Reply, Run, World, eventually, text, wait_for};
 
 #[test]
 fn a_caller_over_its_rate_is_told_when_to_return_and_holds_up_nobody_else() {
@@ -92,4 +94,33 @@ fn a_revocation_passes_a_flood_that_is_waiting_for_vault() {
         drop(closed);
     });
     world.issue(&flooded);
+}
+
+#[test]
+fn a_revocation_passes_listings_that_are_waiting_for_the_database() {
+    let world = World::with(Options { postgres: true, ..Options::default() });
+    let bad = world.reader("bad");
+    let credential = world.issue(&bad);
+    let url = &world.postgres.as_ref().unwrap().url;
+    let mut dam = Command::new("psql").args(["-Xq", url.as_str()]).stdin(Stdio::piped()).start();
+    writeln!(dam.0.stdin.as_ref().unwrap(), "BEGIN; LOCK TABLE operations;").unwrap();
+    let locks = |which| {
+        let sql = format!(
+            "SELECT count(*) FROM pg_locks WHERE relation = 'operations'::regclass AND {which}"
+        );
+        Postgres::psql(url, &sql).stdout.trim().parse::<usize>().unwrap()
+    };
+    eventually("the table is locked", || locks("granted") == 1);
+    thread::scope(|scope| {
+        let flood = [(); 30].map(|()| scope.spawn(|| world.api.get("operations").status));
+        eventually("listings are waiting", || locks("NOT granted") >= 2);
+        assert_eq!(
+            world.api.post("skills/bad/revoke", json!({"reason": "in a flood"})).status,
+            200
+        );
+        assert_eq!(world.read(&credential, &bad.secret()).status, 403);
+        assert_eq!(locks("NOT granted"), 2);
+        drop(dam.0.stdin.take());
+        assert!(flood.into_iter().all(|call| [200, 429].contains(&call.join().unwrap())));
+    });
 }
