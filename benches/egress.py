@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from functools import partial
 
 from .broker import start_broker
-from .measure import Absolute, Relative, Row, Size, at_least, at_most, interleave, peak_megabytes
+from .measure import (
+    Absolute,
+    Relative,
+    Row,
+    Size,
+    at_least,
+    at_most,
+    interleave,
+    memory,
+    peak_megabytes,
+)
 from .sandboxes import ALLOW_HOST, HOST, Sandbox, peers, skillkey, stand_in
 from .upstream import start_nginx
 from .vault import start_vault
@@ -35,7 +45,8 @@ def megabytes_a_second(sandbox: Sandbox) -> float:
     return transfers(sandbox, PLAIN, "/bulk", "speed_download")[0] / 1e6
 
 
-def supervisor_megabytes(sandbox: Sandbox) -> float:
+def supervisor_megabytes(sandbox: Sandbox) -> tuple[float, float]:
+    """Its peak, and how much of what it now holds is not pages of files that all runs share."""
     requests = f"{WITH_KEY} --fail-early https://{HOST}/private?[1-{REQUESTS}]"
     script = f"{requests} && {WITH_KEY} https://{HOST}/bulk && echo done && cat"
     with subprocess.Popen(
@@ -47,7 +58,7 @@ def supervisor_megabytes(sandbox: Sandbox) -> float:
     ) as supervisor:
         if not supervisor.stdout or supervisor.stdout.readline() != b"done\n":
             raise RuntimeError("the skill's requests failed")
-        return peak_megabytes(supervisor.pid)
+        return peak_megabytes(supervisor.pid), memory(supervisor.pid, "RssAnon")
 
 
 def rows(size: Size) -> Iterator[Row]:
@@ -73,7 +84,7 @@ def rows(size: Size) -> Iterator[Row]:
         times = interleave(size.of(15, 3), small)
         bulk = {name: partial(megabytes_a_second, sandbox) for name, sandbox in sandboxes.items()}
         speeds = interleave(size.of(7, 3), bulk)
-        memory = supervisor_megabytes(injected)
+        peak, private = supervisor_megabytes(injected)
 
     direct = times.pop("direct")
     added = {name: time - direct for name, time in times.items()}
@@ -83,4 +94,5 @@ def rows(size: Size) -> Iterator[Row]:
         yield Relative(work, time, "µs", at_most(share), "nono", added)
     speed = speeds.pop("tunnelled")
     yield Relative("Bulk HTTPS download, tunnelled", speed, "MB/s", at_least(0.9), "direct", speeds)
-    yield Absolute("Supervisor's peak memory", memory, "MB", at_most(16))
+    work = f"Supervisor's peak memory ({private:.1f} MB of it its own)"
+    yield Absolute(work, peak, "MB", at_most(16))

@@ -13,9 +13,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .broker import Broker, own_path, start_broker
+from .database import new_database
 from .measure import Absolute, Row, Size, at_most
 from .sandboxes import ALLOW_HOST, HOST, skillkey
-from .system import run, scratch
+from .system import scratch
 from .upstream import Upstream, certify
 from .vault import start_vault
 
@@ -90,11 +91,9 @@ def rows(size: Size) -> Iterator[Row]:
         with start_vault() as vault, start_broker(vault) as broker:
             yield Absolute(work, median(broker, broker), "ms", at_most(100))
 
-        server, database = os.environ["SKILLKEY_TEST_POSTGRES"], f"bench_{secrets.token_hex(4)}"
-        run(["psql", server, "--command", f"CREATE DATABASE {database}"])
         with (
             start_vault() as vault,
-            start_broker(vault, f"{server.rpartition('/')[0]}/{database}") as broker,
+            start_broker(vault, new_database("PostgreSQL")) as broker,
             broker.replica() as other,
         ):
             work += ", through another replica on PostgreSQL"

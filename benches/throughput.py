@@ -1,24 +1,18 @@
 """Tokens a second over 32 connections."""
 
-import json
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from .broker import Broker, start_broker
 from .measure import Relative, Row, Size, at_least, interleave
-from .system import Call, run
+from .system import Call
 from .vault import start_vault
+from .wrk import wrk
 
 
 def per_second(call: Call, seconds: int) -> float:
-    lines = [f"wrk.method = '{call.method}'", f"wrk.body = [==[{json.dumps(call.body)}]==]"]
-    lines += [f"wrk.headers['{name}'] = '{value}'" for name, value in call.headers().items()]
-    with tempfile.NamedTemporaryFile("w") as script:
-        print(*lines, sep="\n", file=script, flush=True)
-        load = ["-t1", "-c32", f"-d{seconds}", "--timeout", "30", "--script", script.name]
-        report = run(["wrk", *load, f"http://127.0.0.1:{call.port}{call.path}"])
+    report = wrk(call, 32, seconds)
     if re.search(r"Non-2xx|Socket errors|\b0 requests", report):
         raise RuntimeError(f"requests failed, or none was answered: {report}")
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])

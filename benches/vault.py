@@ -42,7 +42,8 @@ def start_vault(*, raft: bool = False, audit: bool = True) -> Iterator[Vault]:
     with scratch() as folder, (on_raft if raft else in_memory)(folder) as (port, token, pid):
         vault = Vault(port, token, folder / "audit.log" if audit else None, pid)
         if audit:
-            device = {"type": "file", "options": {"file_path": str(vault.audit_file)}}
+            options = {"file_path": str(vault.audit_file), "elide_list_responses": "true"}
+            device = {"type": "file", "options": options}
             vault.call("PUT", "sys/audit/file", device).once()
         yield vault
 

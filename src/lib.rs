@@ -32,6 +32,7 @@ mod oidc;
 mod redact;
 mod server;
 mod store;
+mod sync;
 mod telemetry;
 mod transport;
 mod vault;

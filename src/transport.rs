@@ -44,8 +44,9 @@ fn configure(
         .redirect(redirect::Policy::none())
         .no_proxy()
         .connect_timeout(Duration::from_secs(3))
-        // Sooner than the broker would, so that no call meets a connection as it closes.
-        .pool_idle_timeout(Duration::from_secs(20));
+        // Sooner than the broker would, or Vault with one that it has never seen used (10 s), so
+        // that no call meets a connection as it closes.
+        .pool_idle_timeout(Duration::from_secs(8));
     match (address.scheme(), ca_pem) {
         ("https", None) => Ok(builder),
         ("https", Some(pem)) => {

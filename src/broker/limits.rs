@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::{NonZeroU16, NonZeroU32};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -14,6 +14,7 @@ use crate::api::{Code, Problem};
 use crate::manifest::SkillId;
 use crate::policy::{Caller, KeyName};
 use crate::store::{Credential, Tx};
+use crate::sync::lock;
 
 const MINUTE: Duration = Duration::from_mins(1);
 /// These three leave one of the store's six connections for reading to revocations.
@@ -122,10 +123,6 @@ fn full(skill_id: &SkillId, cap: NonZeroU32) -> Problem {
     Code::TooManyCredentials.because(format_args!(
         "skill `{skill_id}` may have {cap} live credentials; release some, or wait until they end"
     ))
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// When each caller's allowance is whole again. A minute's worth may be spent at once.

@@ -8,21 +8,20 @@ use super::as_code::Format;
 use super::check::{SkillArgs, show};
 use super::output::{Page, note};
 use super::review::{self, Sheet, VersionArgs};
-use super::values::seconds;
 use super::{Failure, Output};
 use crate::api::{Activated, ApprovalRequest, Problem, Submission, Version};
 use crate::client::Client;
-use crate::manifest::{Diagnostic, ManifestHash, SkillId};
+use crate::manifest::{Diagnostic, ManifestHash, SkillId, Ttl};
 use crate::policy::{ApprovalName, ApprovalState, Grant, Refusal, Standing};
 use crate::vault::Vault;
 
 #[derive(clap::Args)]
 pub struct Terms {
     /// How long the approval lasts, such as 30d [default: 90d]
-    #[arg(long = "for", value_name = "DURATION", value_parser = seconds)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = Ttl::parse_seconds)]
     lifetime: Option<NonZeroU32>,
     /// Leave the previous version valid for this long, for a rollout
-    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    #[arg(long, value_name = "DURATION", value_parser = Ttl::parse_seconds)]
     keep_previous: Option<NonZeroU32>,
     /// Bring back what was revoked or rejected. Old tokens stay dead
     #[arg(long)]

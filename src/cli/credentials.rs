@@ -6,19 +6,18 @@ use std::process::ExitCode;
 
 use super::operate::files::{cannot_write, write_private};
 use super::output::{Page, joined, note, or_dash};
-use super::values::seconds;
 use super::{Failure, Output};
 use crate::api::{CredentialFilter, CredentialRequest, CredentialView, IssuedCredential, Scope};
 use crate::client::Client;
 use crate::ledger::{CredentialId, CredentialState, Label};
-use crate::manifest::{ManifestHash, SkillId, VaultPath};
+use crate::manifest::{ManifestHash, SkillId, Ttl, VaultPath};
 
 #[derive(clap::Args)]
 pub struct IssueArgs {
     id: SkillId,
     hash: ManifestHash,
     /// A shorter life than the manifest allows
-    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    #[arg(long, value_name = "DURATION", value_parser = Ttl::parse_seconds)]
     ttl: Option<NonZeroU32>,
     /// Fewer uses than the manifest allows
     #[arg(long)]

@@ -8,9 +8,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 
 use super::output::joined;
-use super::{Failure, Output, values};
+use super::{Failure, Output};
 use crate::api::{NewKey, Rotation};
 use crate::client::Client;
+use crate::manifest::Ttl;
 use crate::policy::{Caller, KeyName, Role, SkillGlob};
 use crate::time::Timestamp;
 
@@ -36,7 +37,7 @@ pub enum Command {
     Rotate {
         name: KeyName,
         /// Let the old token work for this long, such as 1h [default: it stops at once]
-        #[arg(long, value_name = "DURATION", value_parser = values::seconds)]
+        #[arg(long, value_name = "DURATION", value_parser = Ttl::parse_seconds)]
         overlap: Option<NonZeroU32>,
         #[command(flatten)]
         lifetime: Lifetime,
@@ -51,7 +52,7 @@ pub enum Command {
 pub struct Lifetime {
     /// Have it expire after this long, such as 90d
     #[arg(long = "for", visible_alias = "expires-in", value_name = "DURATION",
-          value_parser = values::seconds)]
+          value_parser = Ttl::parse_seconds)]
     seconds: Option<NonZeroU32>,
 }
 

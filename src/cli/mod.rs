@@ -20,7 +20,6 @@ mod revoke;
 mod run;
 mod search;
 mod sign;
-mod values;
 
 use std::process::ExitCode;
 

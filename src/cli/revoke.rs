@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::failure::Exit;
 use super::output::{Page, joined, note};
-use super::values::seconds;
 use super::{Failure, Output};
 use crate::api::{Aim, ProvenReceipt, RevocationRequest};
 use crate::broker::revoke_directly;
@@ -15,7 +14,7 @@ use crate::client::Client;
 use crate::ledger::{
     Accessor, CredentialId, Item, Reason, Receipt, RevocationId, RevocationState, Target,
 };
-use crate::manifest::{ManifestHash, SkillId};
+use crate::manifest::{ManifestHash, SkillId, Ttl};
 use crate::policy::Prefix;
 use crate::vault::Vault;
 
@@ -50,7 +49,7 @@ pub struct Args {
     #[arg(long)]
     no_wait: bool,
     /// How long to wait for the sweep
-    #[arg(long, value_name = "DURATION", value_parser = seconds, default_value = "2m")]
+    #[arg(long, value_name = "DURATION", value_parser = Ttl::parse_seconds, default_value = "2m")]
     timeout: NonZeroU32,
     /// Do not ask before --all
     #[arg(long)]

@@ -64,6 +64,15 @@ impl Default for Ttl {
     }
 }
 
+impl Ttl {
+    /// For an option that takes a duration such as `10m`, or a bare number of seconds.
+    pub fn parse_seconds(text: &str) -> Result<NonZeroU32, Invalid> {
+        text.parse().ok().and_then(|Self(seconds)| NonZeroU32::new(seconds)).ok_or_else(|| {
+            Invalid("give whole seconds above zero, or a duration such as 10m or 30d".into())
+        })
+    }
+}
+
 impl FromStr for Ttl {
     type Err = Invalid;
 

@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
-use super::lock;
 use super::relay::Relay;
 use super::sandbox::Spec;
 use super::secrets::{self, Fetched, StandIns, Unavailable};
@@ -18,6 +17,7 @@ use crate::client::Client;
 use crate::ledger::RunId;
 use crate::manifest::{SecretBinding, Skill};
 use crate::policy::{Denied, RelayedCall, VaultAccess};
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 /// How long before its end a credential is followed by the next, at most.

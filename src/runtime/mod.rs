@@ -20,8 +20,6 @@ mod tasks;
 mod vault;
 mod watch;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use crate::redact;
 
 pub use open::{FileOperation, FileReceipt, OpenError, Opened};
@@ -30,8 +28,3 @@ pub(crate) use mcp::longest_run;
 pub(crate) use options::Options;
 pub(crate) use passage::Gating;
 pub(crate) use supervisor::{Job, StartError, supervise};
-
-/// No update under these locks can be left half done, so a panic elsewhere spoils nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

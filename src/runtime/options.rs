@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::egress::{Pin, Roots};
 use super::sandbox::Limits;
-use crate::text::Invalid;
+use crate::manifest::Ttl;
 
 #[derive(Default, clap::Args)]
 pub struct Options {
@@ -13,7 +13,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
     /// Keep taking fresh credentials for this long, such as 2h
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse_seconds)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = Ttl::parse_seconds)]
     pub for_seconds: Option<NonZeroU32>,
     /// Reach an allowed host at this address, which may be an internal one
     #[arg(long, value_name = "HOST:PORT:ADDR[:PORT]")]
@@ -23,13 +23,6 @@ pub struct Options {
     pub upstream_ca: Vec<Roots>,
     #[command(flatten)]
     pub limits: Limits,
-}
-
-fn parse_seconds(text: &str) -> Result<NonZeroU32, Invalid> {
-    let duration = humantime::parse_duration(text).ok();
-    duration
-        .and_then(|duration| NonZeroU32::new(duration.as_secs().try_into().ok()?))
-        .ok_or_else(|| Invalid("give a second or more, with its unit, as in 90m or 2h".into()))
 }
 
 impl Options {

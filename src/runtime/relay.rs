@@ -16,12 +16,12 @@ use tokio::sync::Semaphore;
 
 use super::credentials::ttl_is_over;
 use super::journal::Journal;
-use super::lock;
 use super::vault::{Payload, Reply, Vault};
 use crate::api::IssuedCredential;
 use crate::ledger::BlockKind;
 use crate::policy::{Denied, RelayedCall, VaultAccess};
 use crate::secret::Secret;
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 /// Further ones wait their turn.

@@ -14,7 +14,7 @@ use super::egress::{Egress, Upstream};
 use super::journal::{Journal, Reporter};
 use super::passage::{Gating, Passage};
 use super::redact::Redactor;
-use super::sandbox::{self, Booting, DenialKind, Event, Sandbox, Spec, Workspace};
+use super::sandbox::{self, Booting, DenialKind, Event, KILLED, Sandbox, Spec, Workspace};
 use super::secrets::Unavailable;
 use super::tasks::Tasks;
 use super::{Options, watch};
@@ -27,8 +27,6 @@ use crate::policy::{Denied, Mandate};
 use crate::text::Invalid;
 use crate::time::Timestamp;
 
-/// As if by `SIGKILL`, which is how a stopped run ends.
-const KILLED: u8 = 128 + 9;
 const VAULT_PORT: u16 = 8200;
 
 pub struct Job {

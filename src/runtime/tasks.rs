@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::lock;
+use crate::sync::lock;
 
 #[derive(Clone)]
 pub struct Tasks(Arc<Shared>);

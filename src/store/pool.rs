@@ -4,7 +4,7 @@
 //! of a query, and a connection that has gone silent keeps its place for good. Here one comes back
 //! only after it has worked, and is closed otherwise.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use super::Result;
 use super::sql::unavailable;
 use super::value::{Row, Value};
+use crate::sync::lock;
 
 pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -136,21 +137,17 @@ impl Pool {
         let place = timeout(QUERY_TIMEOUT, self.places.clone().acquire_owned()).await;
         let _place =
             place.ok().and_then(|it| it.ok()).ok_or_else(|| unavailable("it is too busy"))?;
-        let last = self.idle().pop();
+        let last = lock(&self.idle).pop();
         if let Some((mut connection, since)) = last {
             if since.elapsed() < FRESH || connection.answers().await {
                 return Ok(Loan { connection, _place });
             }
-            self.idle().clear();
+            lock(&self.idle).clear();
         }
         Ok(Loan { connection: self.address.connect().await?, _place })
     }
 
     pub fn take_back(&self, loan: Loan) {
-        self.idle().push((loan.connection, Instant::now()));
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle).push((loan.connection, Instant::now()));
     }
 }

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use crate::broker::limits::lock;
 use crate::broker::{Broker, Result};
 use crate::ledger::CredentialId;
 use crate::secret::Secret;
 use crate::store::Credential;
+use crate::sync::lock;
 use crate::vault::for_each;
 
 const MAX_WAITING: usize = 20_000;

@@ -16,8 +16,8 @@ use super::upload::Upload;
 use super::{Egress, Failure, range, request, websocket};
 use crate::ledger::BlockKind;
 use crate::policy::{Denied, Route};
-use crate::runtime::lock;
 use crate::runtime::secrets::Scrubber;
+use crate::sync::lock;
 
 pub(super) enum Sender {
     Http1(tokio::sync::Mutex<http1::SendRequest<Upload>>),

@@ -35,7 +35,7 @@ use super::sandbox::Spec;
 use super::secrets::StandIns;
 use super::tasks::Tasks;
 use crate::ledger::BlockKind;
-use crate::manifest::Manifest;
+use crate::manifest::{HTTPS, Manifest};
 use crate::policy::{Denied, Route};
 use crate::text::Invalid;
 use dial::Dialer;
@@ -46,7 +46,6 @@ pub use dial::Pin;
 pub use trust::Roots;
 
 const HTTP: u16 = 80;
-const HTTPS: u16 = 443;
 /// The first byte of every TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_CONNECTIONS: usize = 1000;

@@ -10,7 +10,7 @@ use crate::ledger::BlockKind;
 use crate::manifest::{HostName, Manifest};
 use crate::policy::{Denied, judge_name};
 use crate::runtime::journal::Journal;
-use crate::runtime::lock;
+use crate::sync::lock;
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53);
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 64, 0, 1).to_bits();

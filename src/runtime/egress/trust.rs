@@ -16,7 +16,7 @@ use super::{java, verifier};
 use crate::manifest::HostName;
 use crate::runtime::sandbox::Spec;
 use crate::secret::read_small;
-use crate::text::Invalid;
+use crate::text::{Invalid, without_bom};
 
 /// Where Debian, Red Hat, SUSE and Alpine keep their roots.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -45,7 +45,7 @@ impl FromStr for Roots {
 
     fn from_str(path: &str) -> Result<Self, Invalid> {
         let text = read_small(path.as_ref())?;
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let text = without_bom(&text);
         let certificates: Vec<_> =
             CertificateDer::pem_slice_iter(text)
                 .collect::<Result<_, _>>()

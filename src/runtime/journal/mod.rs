@@ -10,12 +10,12 @@ use std::sync::Mutex;
 
 use tokio::sync::{Notify, mpsc};
 
-use super::lock;
 use super::redact::Redactor;
 use crate::ledger::{Block, BlockKind, CredentialId, RunEvent};
 use crate::manifest::{FieldName, VaultPath};
 use crate::policy::Denied;
 use crate::secret::Secret;
+use crate::sync::lock;
 
 pub use reporter::Reporter;
 

@@ -17,7 +17,7 @@ use crate::ledger::{BlockKind, OperationOutcome};
 use crate::manifest::{Digest, ToolName};
 use crate::policy::{Denied, Mandate, Object, Tool, undeclared};
 use crate::runtime::journal::Journal;
-use crate::runtime::lock;
+use crate::sync::lock;
 
 /// How soon a change of the operator's rules reaches a server that is running.
 const REFRESH: Duration = Duration::from_secs(5);

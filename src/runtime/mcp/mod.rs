@@ -21,11 +21,11 @@ use self::calls::Calls;
 use self::message::each_line;
 use self::session::{Session, Step};
 use super::journal::Journal;
-use super::lock;
 use crate::api::{MandateQuery, Problem};
 use crate::client::Client;
 use crate::gate::Keeper;
 use crate::manifest::Skill;
+use crate::sync::lock;
 
 /// How long a server's last replies wait for a client that does not read.
 const LAST_PATIENCE: Duration = Duration::from_secs(10);

@@ -12,7 +12,7 @@ use super::message::*;
 use crate::ledger::BlockKind;
 use crate::policy::Denied;
 use crate::runtime::journal::Journal;
-use crate::runtime::lock;
+use crate::sync::lock;
 
 /// A manifest grants tools alone, so there are no resources or prompts to go round them by.
 const CAPABILITIES: [&str; 2] = ["tools", "logging"];

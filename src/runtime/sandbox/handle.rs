@@ -18,7 +18,8 @@ use super::bwrap::Bwrap;
 use super::wire::{self, FORWARDED, Order, Report};
 use super::{During, Error, Event, Sockets, sys};
 
-const KILLED: u8 = 128 + 9;
+/// As if by `SIGKILL`, which is how a stopped run ends.
+pub const KILLED: u8 = 128 + 9;
 
 /// Dropping it kills the run and waits for the kernel to clear up, so drop it last.
 pub struct Sandbox {

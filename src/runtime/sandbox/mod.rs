@@ -40,7 +40,7 @@ use serde::{Deserialize, Serialize};
 
 pub use boot::{Booting, Empty, boot};
 pub use doctor::{Check, diagnose};
-pub use handle::Sandbox;
+pub use handle::{KILLED, Sandbox};
 pub use init::init_if_requested;
 pub use spec::{Limits, Spec, Workspace};
 

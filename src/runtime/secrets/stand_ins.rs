@@ -17,8 +17,8 @@ use crate::manifest::SecretBinding;
 use crate::policy::{Denied, Route};
 use crate::runtime::credentials::ttl_is_over;
 use crate::runtime::journal::Journal;
-use crate::runtime::lock;
 use crate::secret::{Secret, random_hex};
+use crate::sync::lock;
 use crate::time::Timestamp;
 
 const DEFAULT_PREFIX: &str = "skillkey_";
