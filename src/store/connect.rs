@@ -25,7 +25,7 @@ const STATE: &str = include_str!("../../migrations/2_state.sql");
 
 /// Room for every query, and for each size of the inserts of many rows.
 const STATEMENTS: usize = 256;
-const READERS: usize = 6;
+const READERS: usize = 7;
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -97,6 +97,7 @@ fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {
 }
 
 /// sqlx would fall back to plain text unasked, and under `require` it ignores a CA that is named.
+/// It trusts the system's CAs beside that one, so a certificate proves nothing without its name.
 fn ssl_mode(options: &PgConnectOptions) -> PgSslMode {
     // The only way to read these two back, whether they came from the URL or the environment.
     let url = options.clone().host("localhost").to_url_lossy();
@@ -108,8 +109,8 @@ fn ssl_mode(options: &PgConnectOptions) -> PgSslMode {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     match options.get_ssl_mode() {
         PgSslMode::Allow | PgSslMode::Prefer if is_local => PgSslMode::Disable,
-        PgSslMode::Allow | PgSslMode::Prefer => PgSslMode::VerifyFull,
-        PgSslMode::Require if given("sslrootcert").is_some() => PgSslMode::VerifyCa,
+        PgSslMode::Allow | PgSslMode::Prefer | PgSslMode::VerifyCa => PgSslMode::VerifyFull,
+        PgSslMode::Require if given("sslrootcert").is_some() => PgSslMode::VerifyFull,
         stated => stated,
     }
 }
@@ -145,7 +146,8 @@ mod tests {
             ("db.example/a", "VerifyFull"),
             ("db.example/a?sslmode=allow", "VerifyFull"),
             ("localhost/a?hostaddr=192.0.2.1", "VerifyFull"),
-            ("db.example/a?sslmode=require&sslrootcert=ca.pem", "VerifyCa"),
+            ("db.example/a?sslmode=require&sslrootcert=ca.pem", "VerifyFull"),
+            ("db.example/a?sslmode=verify-ca&sslrootcert=ca.pem", "VerifyFull"),
             ("db.example/a?sslmode=require", "Require"),
             ("db.example/a?sslmode=disable", "Disable"),
         ] {
