@@ -30,6 +30,10 @@ const DYNAMIC_ENGINES: [(&str, Recall); 15] = [
     ("terraform", Recall::NotAlways),
 ];
 
+/// Engines that give no lease. Any other, such as a plugin, may give secrets of both kinds.
+const STATIC_ENGINES: [&str; 7] =
+    ["cubbyhole", "gcpkms", "generic", "kv", "ns_cubbyhole", "totp", "transit"];
+
 /// When an engine's secrets stop working.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Recall {
@@ -57,7 +61,10 @@ impl Mounts {
     }
 
     pub fn can_give_dynamic(&self, path: &VaultPath) -> bool {
-        self.dynamic_engine(path.as_str()).is_some_and(|(_, rest)| !rest.starts_with("static"))
+        match self.dynamic_engine(path.as_str()) {
+            Some((_, rest)) => !rest.starts_with("static"),
+            None => self.engine(path.as_str()).is_some_and(|it| !STATIC_ENGINES.contains(&it.0)),
+        }
     }
 
     /// True of any path that is not known to give only dynamic secrets.
@@ -71,13 +78,14 @@ impl Mounts {
         self.dynamic_engine(path).map_or(Recall::NotAlways, |(recall, _)| recall)
     }
 
-    /// Also returns the path within the engine.
     fn dynamic_engine<'a>(&self, path: &'a str) -> Option<(Recall, &'a str)> {
-        self.0.iter().find_map(|(at, mount)| {
-            let rest = path.strip_prefix(at)?;
-            let (_, recall) = DYNAMIC_ENGINES.iter().find(|(engine, _)| *engine == mount.engine)?;
-            Some((*recall, rest))
-        })
+        let (engine, rest) = self.engine(path)?;
+        DYNAMIC_ENGINES.iter().find(|(known, _)| *known == engine).map(|it| (it.1, rest))
+    }
+
+    /// Its type, and the path within it.
+    fn engine<'a>(&self, path: &'a str) -> Option<(&str, &'a str)> {
+        self.0.iter().find_map(|(at, mount)| Some((mount.engine.as_str(), path.strip_prefix(at)?)))
     }
 }
 
@@ -120,5 +128,29 @@ impl Vault {
         let mark = format!("{}{}", audit::MARK, sent_at.millis());
         let options = Options { correlation_id: Some(&mark), ..Options::default() };
         self.call_with(Call::get("auth/token/lookup-self"), options).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plugin_may_give_secrets_of_both_kinds_and_nothing_is_promised_of_them() {
+        let mounts = json!({
+            "secret/": {"type": "kv"}, "db/": {"type": "database"}, "own/": {"type": "acme-plugin"},
+        });
+        let mounts: Mounts = serde_json::from_value(mounts).unwrap();
+        for (path, is_dynamic, is_static) in [
+            ("secret/data/a", false, true),
+            ("db/creds/a", true, false),
+            ("db/static-creds/a", false, true),
+            ("own/token/a", true, true),
+        ] {
+            let path = path.parse().unwrap();
+            let found = (mounts.can_give_dynamic(&path), mounts.can_give_static(&path));
+            assert_eq!(found, (is_dynamic, is_static), "{path}");
+        }
+        assert!(mounts.recall("own/token/a") == Recall::NotAlways);
     }
 }
