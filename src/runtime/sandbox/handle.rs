@@ -79,7 +79,7 @@ impl Sandbox {
                 return Event::Exited(status);
             }
             tokio::select! {
-                // A Ctrl-Z must be passed on before its effect is, or it would stop the run twice.
+                // A flood of reports must not hold up a signal.
                 biased;
                 signal = next_signal(&mut self.signals) => self.order(Order::Signal(signal.as_raw())),
                 report = receive(&self.socket) => match report {

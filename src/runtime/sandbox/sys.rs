@@ -88,6 +88,14 @@ pub fn take_pending(signal: Signal) -> bool {
     unsafe { libc::sigtimedwait(&signal_set([signal.as_raw()]), ptr::null_mut(), &at_once) > 0 }
 }
 
+pub fn is_pending(signal: Signal) -> bool {
+    let mut pending = signal_set([]);
+    // SAFETY: the set is valid for both calls.
+    unsafe {
+        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal.as_raw()) == 1
+    }
+}
+
 /// Blocks every signal. The descriptor is readable while `SIGCHLD` is pending.
 pub fn watch_children() -> Result<OwnedFd, Errno> {
     set_signal_mask(&signal_set(1..=libc::SIGRTMAX()));

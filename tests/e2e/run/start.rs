@@ -46,7 +46,7 @@ fn bad_settings_are_refused_before_a_token_is_asked_for() {
         ("--resolve=api.test:127.0.0.1", "HOST:PORT:ADDR"),
         ("--upstream-ca=/no/such.pem", "cannot read /no/such.pem"),
         (&format!("--upstream-ca={}", not_pem.display()), "no PEM certificate"),
-        ("--for=10", "with its unit"),
+        ("--for=soon", "a duration such as"),
         ("--for=9h", "8h"),
     ] {
         trial.options = vec![option.into()];

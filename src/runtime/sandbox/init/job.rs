@@ -135,6 +135,8 @@ impl Job {
         if let Some(signal) = self.stopped_by
             && (self.asked_to_stop || self.has_terminal)
             && self.suspension.is_none()
+            // The supervisor has yet to pass on this Ctrl-Z. Done later, that would stop the run twice.
+            && !sys::is_pending(Signal::TSTP)
         {
             self.suspension = Some(Suspension::default());
             sys::signal_all(Signal::STOP);
