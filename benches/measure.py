@@ -75,7 +75,7 @@ class Relative:
     others: Mapping[str, float]
 
     def __str__(self) -> str:
-        others = ", ".join(f"{name} {quantity(v, self.unit)}" for name, v in self.others.items())
+        others = listed(self.others, self.unit)
         ratio, verdict = "", f"no {self.peer} on PATH"
         if self.peer in self.others:
             share = self.value / self.others[self.peer]
@@ -84,7 +84,25 @@ class Relative:
         return f"| {self.work} | {ours} | {others} | {ratio} | {self.target} | {verdict} |"
 
 
-Row = Absolute | Relative
+@dataclass(frozen=True)
+class Breakdown:
+    """A row with no target, which shows where the cost of the one above lies."""
+
+    work: str
+    unit: str
+    ours: Mapping[str, float]
+    others: Mapping[str, float]
+
+    def __str__(self) -> str:
+        ours, others = listed(self.ours, self.unit), listed(self.others, self.unit)
+        return f"| {self.work} | {ours} | {others} | | | |"
+
+
+Row = Absolute | Relative | Breakdown
+
+
+def listed(values: Mapping[str, float], unit: str) -> str:
+    return ", ".join(f"{name} {quantity(value, unit)}" for name, value in values.items())
 
 
 def quantity(value: float, unit: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from .broker import Broker, start_broker
-from .measure import Relative, Row, Size, at_least, interleave
+from .measure import Breakdown, Relative, Row, Size, at_least, cpu_seconds, interleave
 from .system import Call
 from .vault import start_vault
 from .wrk import wrk
@@ -27,6 +27,13 @@ def rates(size: Size, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, 
     return interleave(size.of(3, 1), {name: partial(sample, call) for name, call in calls.items()})
 
 
+def cpu_microseconds(size: Size, call: Call, pids: Mapping[str, int]) -> dict[str, float]:
+    """What each process spends on one call."""
+    before, seconds = {name: cpu_seconds(pid) for name, pid in pids.items()}, size.of(2, 1)
+    calls = per_second(call, seconds) * seconds
+    return {name: (cpu_seconds(pid) - before[name]) / calls * 1e6 for name, pid in pids.items()}
+
+
 def rows(size: Size) -> Iterator[Row]:
     for where, raft, audit, share in [
         ("in memory", False, True, 0.6),
@@ -40,5 +47,10 @@ def rows(size: Size) -> Iterator[Row]:
         ):
             calls = {"skillkey": broker.issue(broker.add_reader()), "bare Vault": bare.bare_mint()}
             others = rates(size, calls, broker)
+            broker.wait_until_idle()
+            alone = cpu_microseconds(size, calls["bare Vault"], {"bare Vault": bare.pid})
+            pids = {"broker": broker.pid, "Vault": vault.pid}
+            spent = cpu_microseconds(size, calls["skillkey"], pids)
         work, ours = f"Tokens a second, Vault {where}", others.pop("skillkey")
         yield Relative(work, ours, "/s", at_least(share), "bare Vault", others)
+        yield Breakdown("CPU for each of those tokens", "µs", spent, alone)
