@@ -2,35 +2,52 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::sync::Mutex;
+
 use super::{Broker, Result};
 use crate::ledger::{RevocationState, Target};
 use crate::telemetry::{METRICS, Vitals};
 use crate::time::Timestamp;
 
-impl Broker {
-    /// Whether the database and Vault both answer. Anyone may ask, so those who ask at the same
-    /// time share one check.
-    pub async fn ready(&self) -> Result<()> {
+/// A check that many may ask for. Those who ask at the same time share one.
+pub(super) struct Check<T> {
+    /// With when it ended.
+    last: Mutex<Option<(Result<T>, Instant)>>,
+}
+
+impl<T: Clone> Check<T> {
+    pub fn new() -> Self {
+        Self { last: Mutex::default() }
+    }
+
+    async fn share(&self, check: impl Future<Output = Result<T>>) -> Result<T> {
         let asked = Instant::now();
-        let mut last = self.last_check.lock().await;
-        if let Some((outcome, _)) = last.as_ref().filter(|(_, ended)| asked < *ended) {
-            return outcome.clone();
+        let mut last = self.last.lock().await;
+        match last.as_ref().filter(|(_, ended)| asked < *ended) {
+            Some((outcome, _)) => outcome.clone(),
+            None => last.insert((check.await, Instant::now())).0.clone(),
         }
+    }
+}
+
+impl Broker {
+    /// Whether the database and Vault both answer.
+    pub async fn ready(&self) -> Result<()> {
         let check = async {
             self.store.read().entry(0).await?;
             self.vault.whoami().await?;
             Ok(())
         };
-        last.insert((check.await, Instant::now())).0.clone()
+        self.readiness.share(check).await
     }
 
     /// In the OpenMetrics text format. While the database is down, its figures are left out.
     pub async fn metrics(&self) -> String {
-        let vitals = self.vitals().await.ok();
+        let vitals = self.vitals.share(self.read_vitals()).await.ok();
         METRICS.render(self.limiter.issuances.waiting(), vitals)
     }
 
-    async fn vitals(&self) -> Result<Vitals> {
+    async fn read_vitals(&self) -> Result<Vitals> {
         let (mut db, now) = (self.store.read(), Timestamp::now());
         let (live, unfinished) =
             (db.live_credentials(&Target::All).await?, db.unfinished_receipts().await?);

@@ -71,19 +71,11 @@ pub async fn ensure_admin(store: &Store, kept: Option<Secret>) -> Result<Secret>
 
 impl Broker {
     /// Takes an API key or a JWT.
-    pub async fn authenticate(&self, token: &Secret) -> Result<Caller> {
-        self.authenticate_for(token, None).await
-    }
-
-    /// `wanted` picks the queue, so that a responder's key is not looked up behind a flood.
-    pub async fn authenticate_for(&self, token: &Secret, wanted: Option<Action>) -> Result<Caller> {
+    pub async fn authenticate(&self, token: &Secret, wanted: Option<Action>) -> Result<Caller> {
         if token.expose().contains('.') {
             return self.issuers.authenticate(token).await;
         }
-        let _turn = match wanted {
-            Some(Action::Revoke) => None,
-            _ => self.limiter.key_lookups.acquire().await.ok(),
-        };
+        let _turn = self.limiter.lookup_turn(wanted).await;
         let holder = self.store.read().key_holder(&digest(token)).await?.ok_or_else(|| {
             Code::Unauthenticated.because("the API key is unknown, or was removed or rotated")
         })?;

@@ -104,6 +104,7 @@ impl Broker {
         caller: &Caller,
         filter: LedgerFilter,
     ) -> Result<impl Stream<Item = Result<String>> + use<>> {
+        drop(self.limiter.listings.turn().await?);
         check(caller, &filter)?;
         self.glance_at_log().await;
         let filter = LedgerFilter { limit: None, ..filter };
@@ -128,7 +129,7 @@ struct Export {
 impl Export {
     async fn page(&mut self) -> Result<Option<String>> {
         let Some(next) = self.next else { return Ok(None) };
-        let _turn = self.broker.limiter.listings.turn().await?;
+        let _turn = self.broker.limiter.listings.further_turn().await;
         let before = self.filter.before.unwrap_or(u64::MAX).min(self.whole.size());
         let bounded = LedgerFilter { before: Some(before), ..self.filter.clone() };
         let entries = self.broker.store.read().entries_from(next, &bounded, MAX_PAGE).await?;

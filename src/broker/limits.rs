@@ -12,12 +12,12 @@ use super::Result;
 use super::queue::Queue;
 use crate::api::{Code, Problem};
 use crate::manifest::SkillId;
-use crate::policy::{Caller, KeyName};
+use crate::policy::{Action, Caller, KeyName};
 use crate::store::{Credential, Tx};
 use crate::sync::lock;
 
 const MINUTE: Duration = Duration::from_mins(1);
-/// These three leave one of the store's six connections for reading to revocations.
+/// These three and the metrics leave one of the store's seven readers to revocations.
 const KEY_LOOKUPS: usize = 2;
 const LISTINGS: usize = 2;
 const RECONCILIATIONS: usize = 1;
@@ -50,8 +50,7 @@ pub(super) struct Limiter {
     /// Reads whose cost grows with the fleet or the ledger.
     pub listings: Queue,
     pub reconciliations: Queue,
-    /// For every route but those that revoke.
-    pub key_lookups: Semaphore,
+    key_lookups: Semaphore,
     rates: Mutex<Rates>,
     counts: Mutex<HashMap<SkillId, Count>>,
 }
@@ -75,6 +74,14 @@ impl Limiter {
             key_lookups: Semaphore::new(KEY_LOOKUPS),
             rates: Mutex::default(),
             counts: Mutex::default(),
+        }
+    }
+
+    /// For looking up a key or a session. One who wants to revoke never waits behind a flood.
+    pub async fn lookup_turn(&self, wanted: Option<Action>) -> Option<SemaphorePermit<'_>> {
+        match wanted {
+            Some(Action::Revoke) => None,
+            _ => self.key_lookups.acquire().await.ok(),
         }
     }
 

@@ -26,7 +26,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify, watch};
@@ -35,8 +35,9 @@ use crate::api::{Code, Problem};
 use crate::ledger::{Accessor, Label, RevocationId, RunId, SigningKey};
 use crate::manifest::Rules;
 use crate::oidc::{IssuerSettings, Issuers};
-use crate::policy::{ApprovalName, Prefix};
+use crate::policy::Prefix;
 use crate::store::Store;
+use crate::telemetry::Vitals;
 use crate::vault::Vault;
 
 pub use audit::MAX_LINE_BYTES;
@@ -113,8 +114,8 @@ pub struct Broker {
     rulebook: watch::Sender<rules::Rulebook>,
     issuers: Issuers,
     limiter: limits::Limiter,
-    /// Of readiness, and when it ended.
-    last_check: Mutex<Option<(Result<()>, Instant)>>,
+    readiness: health::Check<()>,
+    vitals: health::Check<Vitals>,
     /// The server is shutting down, and waits for the calls under way.
     closing: watch::Sender<bool>,
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
@@ -126,8 +127,7 @@ pub struct Broker {
     stop_orders: watch::Sender<HashMap<RunId, String>>,
     /// Tokens that are not ours, so that each is looked up once. Its lock lets one census run at a time.
     foreign_tokens: Mutex<HashSet<Accessor>>,
-    /// Where the timer's next reading back of approvals goes on.
-    read_back_until: Mutex<Option<ApprovalName>>,
+    read_back: Mutex<reconcile::ReadBack>,
     following: Mutex<()>,
     strangers: audit::Strangers,
     /// Some replica has read an audit line, so tokens should be made known to the log.
@@ -158,12 +158,13 @@ impl Broker {
             settings,
             caught_up: false.into(),
             advancing: Mutex::default(),
-            last_check: Mutex::default(),
+            readiness: health::Check::new(),
+            vitals: health::Check::new(),
             closing: watch::Sender::default(),
             revocations_await: Notify::new(),
             stop_orders: watch::Sender::default(),
             foreign_tokens: Mutex::default(),
-            read_back_until: Mutex::default(),
+            read_back: Mutex::default(),
             following: Mutex::default(),
             strangers: audit::Strangers::default(),
         });

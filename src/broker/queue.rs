@@ -49,8 +49,13 @@ impl Queue {
                 .because(format_args!("too many {} are under way; try again", self.what))
         };
         let _place = self.waiting.free.try_acquire().map_err(|_| overloaded())?;
-        let turn = tokio::time::timeout(MAX_WAIT, self.turns.free.acquire()).await;
-        turn.ok().and_then(|turn| turn.ok()).ok_or_else(overloaded)
+        let turn = tokio::time::timeout(MAX_WAIT, self.further_turn()).await;
+        turn.ok().flatten().ok_or_else(overloaded)
+    }
+
+    /// For work whose answer has begun, and so can no longer be refused.
+    pub async fn further_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.free.acquire().await.ok()
     }
 }
 
@@ -68,10 +73,13 @@ mod tests {
         assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
         assert_eq!((queue.under_way(), queue.waiting()), (1, 3));
         assert!(queue.turn().now_or_never().unwrap().unwrap_err().is(Code::Overloaded));
+        let mut begun = Box::pin(queue.further_turn());
+        assert!((&mut begun).now_or_never().is_none());
         drop(turn);
         assert!((&mut waiting[1]).now_or_never().is_none());
         assert!((&mut waiting[0]).now_or_never().unwrap().is_ok());
         drop(waiting);
+        assert!(begun.now_or_never().unwrap().is_some());
         assert_eq!((queue.under_way(), queue.waiting()), (0, 0));
     }
 }

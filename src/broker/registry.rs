@@ -44,6 +44,7 @@ impl Broker {
         skill_id: &SkillId,
         hash: &ManifestHash,
     ) -> Result<VersionReview> {
+        let _turn = self.limiter.listings.turn().await?;
         let (mut db, rules) = (self.store.read(), self.rules());
         let version = find_version(&mut db, caller, skill_id, hash).await??;
         let (all, files) = (db.versions(Some(skill_id)).await?, db.files(&version).await?);

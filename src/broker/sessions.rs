@@ -18,7 +18,7 @@ const LIFETIME: Duration = Duration::from_hours(8);
 impl Broker {
     /// Returns the session's key, for the cookie.
     pub async fn open_session(&self, token: &Secret) -> Result<Secret> {
-        self.authenticate(token).await?.require(Action::ReadRegistry)?;
+        self.authenticate(token, None).await?.require(Action::ReadRegistry)?;
         let key = Secret::from(random_hex::<32>());
         let sealed = seal(&key, token).ok_or_else(|| Code::Internal.because("sealing failed"))?;
         let mut tx = self.store.begin().await?;
@@ -26,11 +26,13 @@ impl Broker {
         tx.commit().await.map(|()| key)
     }
 
-    pub async fn resume_session(&self, key: &Secret) -> Result<Caller> {
+    pub async fn resume_session(&self, key: &Secret, wanted: Action) -> Result<Caller> {
+        let turn = self.limiter.lookup_turn(Some(wanted)).await;
         let sealed = self.store.read().sealed_token(&name(key)).await?;
+        drop(turn);
         let token = sealed.and_then(|sealed| unseal(key, &sealed));
         let ended = || Code::Unauthenticated.because("your session has ended");
-        self.authenticate(&token.ok_or_else(ended)?).await
+        self.authenticate(&token.ok_or_else(ended)?, Some(wanted)).await
     }
 
     pub async fn close_session(&self, key: &Secret) -> Result<()> {

@@ -88,6 +88,7 @@ impl Broker {
         id: &SkillId,
         before: Option<u64>,
     ) -> Result<History> {
+        let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(id))?;
         History::on(&mut self.fresh_summaries().await?, Topic::Decisions(id), before).await
     }
@@ -99,6 +100,7 @@ impl Broker {
         id: &SkillId,
         before: Option<u64>,
     ) -> Result<History> {
+        let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(id))?;
         History::on(&mut self.fresh_summaries().await?, Topic::Blocks(id), before).await
     }

@@ -18,7 +18,7 @@ pub async fn guard(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let caller = broker.authenticate_for(&bearer(request.headers())?, needs).await?;
+    let caller = broker.authenticate(&bearer(request.headers())?, needs).await?;
     let name = caller.name.clone();
     let mut response = match needs.map_or(Ok(()), |action| caller.require(action)) {
         Ok(()) => {

@@ -60,6 +60,11 @@ impl Coverage {
                 .chain(self.gaps.iter().copied())
                 .all(|(start, end)| end < from || to < start)
     }
+
+    /// Whether the log is whole from `from` up to the last mark that was sent.
+    pub fn is_unbroken_since(&self, from: Timestamp) -> bool {
+        self.complete_until().is_some_and(|until| from <= until && self.spans(from, until))
+    }
 }
 
 impl Db {
@@ -204,5 +209,31 @@ impl Tx {
         self.write("UPDATE audit_nodes SET bookmark = $2 WHERE node = $1", params![node, bookmark])
             .await
             .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_unbroken_only_while_it_shows_every_mark_and_has_no_new_gap() {
+        let at = Timestamp::from_millis;
+        let whole = || Coverage {
+            nodes: vec![NodeCoverage {
+                node: "a".parse().unwrap(),
+                first_entry_at: at(10),
+                last_entry_at: at(50),
+                complete_until: Some(at(50)),
+            }],
+            silences: Vec::new(),
+            gaps: vec![(at(20), at(25))],
+        };
+        for (from, expected) in [(5, false), (22, false), (30, true), (50, true), (60, false)] {
+            assert_eq!(whole().is_unbroken_since(at(from)), expected, "{from}");
+        }
+        let stopped = Silence { after: Some(at(50)), first: at(60), last: at(70) };
+        assert!(!Coverage { silences: vec![stopped], ..whole() }.is_unbroken_since(at(30)));
+        assert!(!Coverage { nodes: Vec::new(), ..whole() }.is_unbroken_since(at(30)));
     }
 }

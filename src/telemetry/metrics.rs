@@ -42,6 +42,7 @@ pub struct Answer {
 }
 
 /// What the database says at the time of a scrape, and so the same on every replica.
+#[derive(Clone)]
 pub struct Vitals {
     pub live_credentials: u64,
     /// Of the skill that has the most, as a share of the cap.

@@ -5,10 +5,19 @@ use crate::broker::revoke::lock;
 use crate::broker::{Broker, Result};
 use crate::ledger::{Actor, FindingKind, Origin, Reason, Revocation, Target};
 use crate::policy::{Approval, ApprovalName, ApprovalState};
+use crate::time::Timestamp;
 use crate::vault::{Drift, Inventory, for_each};
 
 /// Each costs Vault three calls or more, and its audit log as many pairs of lines.
 const PAGE: u32 = 200;
+
+/// How far the timer has come in reading approvals back.
+#[derive(Default)]
+pub(in crate::broker) struct ReadBack {
+    /// When it last began to read them all in one pass.
+    all_at: Option<Timestamp>,
+    after: Option<ApprovalName>,
+}
 
 impl Broker {
     /// Returns how many it read back.
@@ -21,8 +30,17 @@ impl Broker {
         Ok(checked)
     }
 
-    pub(super) async fn check_next_approvals(&self) -> Result<u64> {
-        self.check_approvals(&mut *self.read_back_until.lock().await).await
+    /// One page is enough while the audit log would have shown any edit since all were read.
+    pub(super) async fn check_approvals_routinely(&self) -> Result<u64> {
+        let mut read_back = self.read_back.lock().await;
+        let coverage = self.store.read().coverage().await?;
+        if read_back.all_at.is_some_and(|at| coverage.is_unbroken_since(at)) {
+            return self.check_approvals(&mut read_back.after).await;
+        }
+        let began = Timestamp::now();
+        let checked = self.check_all_approvals().await?;
+        read_back.all_at = Some(began);
+        Ok(checked)
     }
 
     /// Checks one page and moves `after` past it, or to `None` if it was the last.

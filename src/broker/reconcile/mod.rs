@@ -6,6 +6,7 @@ mod findings;
 mod log;
 mod replay;
 
+pub(super) use approvals::ReadBack;
 pub use replay::Replay;
 
 use super::{Broker, Result};
@@ -60,8 +61,8 @@ impl Broker {
         self.adopt_notes().await?;
         let live_tokens = self.census(depth == Depth::Full && self.has_log()).await?;
         let approvals_checked = match depth {
-            Depth::Routine if self.has_log() => self.check_next_approvals().await?,
-            _ => self.check_all_approvals().await?,
+            Depth::Routine => self.check_approvals_routinely().await?,
+            Depth::Full => self.check_all_approvals().await?,
         };
         self.erase_revenants().await?;
         self.check_log().await?;

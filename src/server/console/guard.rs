@@ -66,7 +66,7 @@ pub async fn admit(
     request: Request,
     next: Next,
 ) -> Shown {
-    let visit = match identify(&broker, request.headers()).await {
+    let visit = match identify(&broker, request.headers(), needs).await {
         Err(problem) if problem.is(Code::Unauthenticated) => {
             let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
             let lost = if wanted.is_none() { ", so nothing was done" } else { "" };
@@ -87,11 +87,11 @@ pub async fn admit(
 }
 
 /// By the session's cookie, or by the token that a signing-in proxy adds to each request.
-async fn identify(broker: &Broker, headers: &HeaderMap) -> Result<Visit, Problem> {
+async fn identify(broker: &Broker, headers: &HeaderMap, wanted: Action) -> Result<Visit, Problem> {
     let (caller, secret) = match (session::key(headers), bearer(headers)) {
         // The proxy knows who is there now, and a cookie only who once was.
-        (_, Ok(token)) => (broker.authenticate(&token).await?, token),
-        (Some(key), Err(_)) => (broker.resume_session(&key).await?, key),
+        (_, Ok(token)) => (broker.authenticate(&token, Some(wanted)).await?, token),
+        (Some(key), Err(_)) => (broker.resume_session(&key, wanted).await?, key),
         (None, Err(problem)) => return Err(problem),
     };
     Ok(Visit { caller, csrf: Digest::of(format!("csrf {}", secret.expose()).as_bytes()) })
