@@ -122,7 +122,11 @@ impl Vault {
     /// Returns whether the token was still live.
     pub async fn revoke_token(&self, accessor: &Accessor) -> Result<bool> {
         let request = RevokeTokenAccessorRequest { accessor: accessor.to_string() };
-        Ok(self.call(request).await?.status == 204)
+        match self.call(request).await {
+            // Another revocation has taken the token, and not yet its accessor.
+            Err(error) if error.has_status(400) && error.says("token not found") => Ok(false),
+            reply => Ok(reply?.status == 204),
+        }
     }
 
     /// Of every token in Vault, whoever minted it.

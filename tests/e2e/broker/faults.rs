@@ -190,6 +190,15 @@ fn a_release_that_was_recorded_is_finished() {
 }
 
 #[test]
+fn a_release_succeeds_while_another_revocation_is_taking_its_token() {
+    let world = world();
+    let credential = world.issue(&world.reader("raced"));
+    world.proxy().once("POST auth/token/revoke-accessor", Fault::Complain("token not found"));
+    let path = format!("credentials/{}", text(&credential["credential_id"]));
+    assert_eq!(world.api.delete(&path).ok()["cleanup_pending"], false);
+}
+
+#[test]
 fn a_revocation_that_was_locked_is_finished_and_never_claims_too_much() {
     let world = world();
     let sibling = world.reader("sibling");

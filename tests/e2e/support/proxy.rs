@@ -4,11 +4,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub enum Fault {
     /// The call waits before Vault sees it, even if its caller has gone by then.
     LateCall(Duration),
     Alter(fn(&mut Value)),
+    /// Vault acts, and a 400 with these words comes back.
+    Complain(&'static str),
     /// Vault acts, then this happens, then the answer is sent.
     Then(Arc<dyn Fn() + Send + Sync>),
 }
@@ -115,6 +118,9 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Some(Fault::LoseReply) => return lost(),
         Some(Fault::LateReply(delay)) => tokio::time::sleep(delay).await,
         Some(Fault::Then(action)) => tokio::task::spawn_blocking(move || action()).await.unwrap(),
+        Some(Fault::Complain(words)) => {
+            return (StatusCode::BAD_REQUEST, Json(json!({"errors": [words]}))).into_response();
+        }
         Some(Fault::Alter(alter)) => {
             let mut value = serde_json::from_slice(&body).unwrap();
             alter(&mut value);
