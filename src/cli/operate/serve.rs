@@ -74,9 +74,20 @@ pub async fn serve(
     let certificate = config.tls.clone().map(TlsFiles::follow).transpose()?;
     let address = listener.local_addr().map_err(cannot_serve)?;
     tracing::info!("listening on {}://{address}", config.scheme());
+    #[cfg(target_os = "linux")]
+    tokio::spawn(keep_memory_trim());
     let client_timeout = config.client_timeout;
     Server { listener, certificate, client_timeout }.serve(broker, stop).await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Otherwise each thread keeps the most that it ever needed, as for one long listing.
+#[cfg(target_os = "linux")]
+async fn keep_memory_trim() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        crate::runtime::sandbox::return_freed_memory();
+    }
 }
 
 /// Listens from now on, so that no signal is missed while the caller starts up.

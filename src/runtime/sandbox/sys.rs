@@ -118,7 +118,7 @@ pub fn leave_terminal(terminal: OwnedFd) -> Result<(), Errno> {
     checked(unsafe { libc::ioctl(raw(&terminal), libc::TIOCNOTTY) }).map(drop)
 }
 
-/// glibc would keep it for as long as the run lasts.
+/// glibc would keep it for as long as the process lives.
 pub fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes the allocator's own locks, and touches no memory that is in use.
