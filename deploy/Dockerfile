@@ -1,7 +1,7 @@
 # The broker and its clients. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag skillkey:0.1.0 .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release

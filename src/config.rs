@@ -144,7 +144,7 @@ impl Config {
             Some(_) => {
                 Err(Invalid("`database` must be a postgres:// URL, or a file for SQLite".into()))
             }
-            None => Ok(Location::Sqlite(self.locate(text.strip_prefix("sqlite:").unwrap_or(text)))),
+            None => Ok(Location::Sqlite(self.locate(text.trim_prefix("sqlite:")))),
         }
     }
 

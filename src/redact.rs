@@ -180,7 +180,7 @@ impl Redactor {
         let hide = |found: &Captures| {
             let (mut lead, end) = (String::new(), found.get(2).map_or("", |end| end.as_str()));
             found.expand("$1$3$4", &mut lead);
-            let value = found[0].strip_prefix(&lead).and_then(|rest| rest.strip_suffix(end));
+            let value = found[0].strip_circumfix(&lead, end);
             match !lead.is_empty() && value.is_none_or(&may_hide) {
                 true => format!("{lead}{REDACTED}{end}"),
                 false => found[0].to_owned(),

@@ -104,7 +104,7 @@ pub(crate) fn is_invisible(c: char) -> bool {
 pub(crate) fn glob_matches(glob: &str, text: &str) -> bool {
     let Some((start, rest)) = glob.split_once('*') else { return glob == text };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
+    let inner = text.strip_circumfix(start, end);
     inner
         .and_then(|inner| {
             middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1))

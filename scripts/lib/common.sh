@@ -33,6 +33,7 @@ build() {
     PATH=$(dirname "$binary"):$PATH
 }
 
+source scripts/lib/node.sh
 source scripts/lib/packages.sh
 source scripts/lib/postgres.sh
 source scripts/lib/python.sh

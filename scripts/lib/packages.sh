@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Programs that come from the system's package manager.
+# Programs that come from the system's package manager, or from conda-forge.
 
 # Distributions keep servers off an ordinary user's PATH. The newest PostgreSQL wins.
 find_servers() {
@@ -22,7 +22,6 @@ is_installed() {
 package_of() {
     case $1:$2 in
     *:bwrap) echo bubblewrap ;;
-    *:node) echo nodejs ;;
     apt-get:chromedriver) echo chromium-driver ;;
     apt-get:initdb) echo postgresql ;;
     apt-get:javac) echo default-jdk-headless ;;
@@ -71,4 +70,12 @@ need() {
         "${as_root[@]}" dnf install -qy "${packages[@]}"
     fi
     find_servers
+}
+
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
+# from_conda_forge FOLDER PACKAGE
+from_conda_forge() {
+    "$(find_conda)" create --yes --quiet --prefix "$1" \
+        --override-channels --channel conda-forge "$2" >&2
 }

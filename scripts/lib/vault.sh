@@ -35,16 +35,15 @@ download_vault() {
 
 need_vault() {
     have vault && return
-    local folder=$cache/vault-$vault_version/bin staging conda
+    local folder=$cache/vault-$vault_version/bin staging
     if [[ ! -x $folder/vault ]]; then
         # Staged and then renamed, so that an interrupted install is never taken for a whole one.
         mkdir -p "$cache"
         staging=$(mktemp -d "$cache/staging.XXXXXX")
         on_exit rm -rf "$staging"
-        if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        if find_conda >/dev/null; then
             say "Installing Vault $vault_version from conda-forge into $folder"
-            "$conda" create --yes --quiet --prefix "$staging/vault" \
-                --override-channels --channel conda-forge "vault=$vault_version" >&2
+            from_conda_forge "$staging/vault" "vault=$vault_version"
         else
             download_vault "$staging/vault"
         fi

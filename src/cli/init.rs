@@ -162,7 +162,7 @@ fn arguments(Location { folder, id, manifest }: Location) -> String {
         let text = path.display().to_string();
         quote(&if text.starts_with('-') { format!("./{text}") } else { text })
     };
-    let id = id.map(|id| format!(" --id {id}")).unwrap_or_default();
-    let manifest = manifest.map(|file| format!(" --manifest {}", path(file))).unwrap_or_default();
+    let id = id.map_or_default(|id| format!(" --id {id}"));
+    let manifest = manifest.map_or_default(|file| format!(" --manifest {}", path(file)));
     format!("{}{id}{manifest}", path(folder))
 }

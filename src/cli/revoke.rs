@@ -235,7 +235,7 @@ fn describe(page: &mut Page, receipt: &Receipt) {
     receipt.completed_at.iter().for_each(|at| page.field("complete", at));
     receipt.obstacle.iter().for_each(|obstacle| page.field("held up by", obstacle));
     for Item { kind, name, evidence, note } in &receipt.items {
-        let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+        let note = note.as_ref().map_or_default(|note| format!(" ({note})"));
         page.field(&kind.to_string(), format_args!("{name}: {evidence}{note}"));
     }
     receipt.rotate.iter().for_each(|path| {

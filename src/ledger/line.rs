@@ -7,7 +7,7 @@ use tlog_tiles::Hash;
 const HASH_MEMBER: &str = r#","hash":""#;
 
 pub fn entry_line(entry: &str, leaf: &Hash) -> String {
-    format!("{}{HASH_MEMBER}{leaf}\"}}", entry.strip_suffix('}').unwrap_or(entry))
+    format!("{}{HASH_MEMBER}{leaf}\"}}", entry.trim_suffix('}'))
 }
 
 pub fn closing_line(checkpoint: String) -> String {

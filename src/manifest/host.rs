@@ -21,7 +21,7 @@ impl FromStr for HostName {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let ascii = idna::domain_to_ascii(text).unwrap_or_default();
-        let name = ascii.strip_suffix('.').unwrap_or(&ascii);
+        let name = ascii.trim_suffix('.');
         let is_label =
             |label: &str| is_made_of(label, "-_", 63) && label.trim_matches('-') == label;
         if name.len() > 253 || !name.split('.').all(is_label) {

@@ -65,7 +65,7 @@ impl Check<'_> {
 
     fn vault_owners(&mut self, id: &SkillId, rules: &Rules) {
         let credentials = &self.manifest.credentials;
-        let own = rules.own_prefixes.first().map(|prefix| prefix.of(id)).unwrap_or_default();
+        let own = rules.own_prefixes.first().map_or_default(|prefix| prefix.of(id));
         let mut judge = |subject, path: &VaultPath| {
             if rules.owners(path).next().is_none()
                 && let Some(meant) = rules.own_prefixes.iter().find_map(|own| own.api_form(path))

@@ -121,7 +121,7 @@ fn open_entry(parent: impl AsFd, name: &CStr) -> io::Result<Entry> {
 }
 
 fn is_unhashed(path: &str) -> bool {
-    path == ".git" || MANIFEST_NAMES.contains(&path.strip_suffix(".sig").unwrap_or(path))
+    path == ".git" || MANIFEST_NAMES.contains(&path.trim_suffix(".sig"))
 }
 
 struct Walk<'a> {

@@ -26,7 +26,7 @@ impl FromStr for VaultPath {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let literal = text.strip_suffix("/*").unwrap_or(text);
+        let literal = text.trim_suffix("/*");
         if literal.contains(['*', '+', '{']) {
             refuse!(
                 "`{text}` holds a wildcard or a template; give a literal path, with at most a final `/*`"
@@ -116,7 +116,7 @@ impl FromStr for OwnPrefix {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let Some(parent) = text.strip_suffix('/').unwrap_or(text).strip_suffix("/{id}") else {
+        let Some(parent) = text.trim_suffix('/').strip_suffix("/{id}") else {
             refuse!("`{text}` is not a prefix template; end it with `/{}`", Self::PLACEHOLDER);
         };
         format!("{parent}/*").parse::<VaultPath>()?;

@@ -68,7 +68,7 @@ impl Keys {
     pub fn current(&self) -> Arc<[Key]> {
         let lifetime = self.issuer.refresh_every * MAX_MISSED_REFRESHES;
         let fresh = self.fetched.borrow().clone().filter(|(_, at)| at.elapsed() < lifetime);
-        fresh.map(|(keys, _)| keys).unwrap_or_default()
+        fresh.map_or_default(|(keys, _)| keys)
     }
 
     pub async fn keep_fresh(self: Arc<Self>) {

@@ -132,7 +132,7 @@ fn decode(raw_path: &str) -> Option<String> {
         !matches!(segment.split(';').next(), Some("" | "." | ".."))
             && !segment.contains(|c: char| c.is_control() || matches!(c, '\\' | '%'))
     };
-    path.strip_suffix('/').unwrap_or(&path).split('/').all(is_plain).then(|| path.to_string())
+    path.trim_suffix('/').split('/').all(is_plain).then(|| path.to_string())
 }
 
 /// A token's calls about itself, and the `vault kv` commands' question about a mount's version.

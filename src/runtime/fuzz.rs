@@ -1,5 +1,6 @@
 //! Fuzz targets for what a skill, its hosts and its MCP client send. See `crate::fuzz`.
 
+use std::assert_matches;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -82,7 +83,7 @@ fn request(input: &[u8]) -> Option<()> {
     assert_eq!((method, url.domain(), url.port()), ("GET", Some("a.example"), None));
     let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
     let segments = Vec::from_iter(path.split('/'));
-    assert!(matches!(segments[..], ["", "a", _, "b"] | ["", "c", _, ..]), "{sent}");
+    assert_matches!(segments[..], ["", "a", _, "b"] | ["", "c", _, ..], "{sent}");
     let before = format!("{head:?}");
     request::admit(&route(), &mut head, false).unwrap();
     assert_eq!(format!("{head:?}"), before);

@@ -1,6 +1,5 @@
 //! The `VAULT_ADDR` that a skill sees.
 
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -99,8 +98,7 @@ impl Relay {
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream) {
         let _room = self.room.acquire().await;
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
+        let service = service_fn(|request| async { Ok::<_, !>(self.answer(request).await) });
         // A call goes on if its client hangs up, or a lease that it earns would go unrecorded.
         let _ = http1::Builder::new()
             .half_close(true)
@@ -112,7 +110,7 @@ impl Relay {
         let (head, body) = request.into_parts();
         let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
         let block = |denied: Denied| {
-            let target = format!("{} {}", head.method, path.strip_prefix("/v1/").unwrap_or(path));
+            let target = format!("{} {}", head.method, path.trim_prefix("/v1/"));
             self.journal.block(BlockKind::Vault, target, &denied);
             failure(StatusCode::FORBIDDEN, &format!("permission denied: {denied}"))
         };

@@ -1,6 +1,5 @@
 //! One run from start to end: ask the broker, start the sandbox, watch, and release.
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -236,7 +235,7 @@ impl Run<'_> {
         }
     }
 
-    async fn keep_fresh(&self) -> Infallible {
+    async fn keep_fresh(&self) -> ! {
         if let Some(until) = self.fresh_until {
             self.credentials.keep_fresh(self.client, &self.started.run_id, until).await;
         }

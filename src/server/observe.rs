@@ -75,7 +75,7 @@ async fn answer(request: Request, next: Next) -> Response {
     }
     let answer = Answer {
         status: status.as_u16(),
-        code: problem.map(|it| it.code.clone()).unwrap_or_default(),
+        code: problem.map_or_default(|it| it.code.clone()),
         route: Route { method: method.into(), route: route.into() },
     };
     METRICS.count_request(&answer, took);

@@ -154,8 +154,7 @@ impl<T: JsonSchema> Describe for Path<T> {
     fn describe(operation: &mut Operation) {
         let schema = T::json_schema(operation.schemas).to_value();
         let tuple = schema.get("prefixItems").and_then(Value::as_array);
-        let names =
-            operation.path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+        let names = operation.path.split('/').filter_map(|it| it.strip_circumfix('{', '}'));
         for (name, schema) in names.zip(tuple.map_or(std::slice::from_ref(&schema), |it| it)) {
             operation.parameter("path", name, true, schema);
         }

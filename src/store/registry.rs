@@ -135,7 +135,7 @@ impl Db {
     pub async fn files(&mut self, version: &StoredVersion) -> Result<FileDigests> {
         let sql = "SELECT files FROM versions WHERE skill_id = $1 AND manifest_hash = $2";
         let files = self.value(sql, params![version.skill_id, version.manifest_hash]).await?;
-        Ok(files.map(|Json(files)| files).unwrap_or_default())
+        Ok(files.map_or_default(|Json(files)| files))
     }
 
     /// Those that may have objects in Vault, of one skill or of all.

@@ -1,5 +1,6 @@
 //! Input up to a limit is handled, and input past it is refused by name, in bounded memory and time.
 
+use std::assert_matches;
 use std::fs::{self, File};
 use std::process::Command;
 
@@ -140,7 +141,7 @@ fn the_broker_bounds_headers_bodies_and_audit_lines() {
 
     let post = |path, body: String| Reply::to(world.api.request("POST", path).body(body));
     for path in ["skills/a/versions", "ledger/ingest?node=a"] {
-        assert!(matches!(post(path, filled(8 * MB, "…", "a")).status, 400 | 422));
+        assert_matches!(post(path, filled(8 * MB, "…", "a")).status, 400 | 422);
         assert!(
             post(path, filled(8 * MB + 1, "…", "a")).fails(413, "body_too_large").contains("8 MB")
         );

@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             written => written.map_err(write_failure)?,
         }
     }
-    is_closed.then_some(()).ok_or_else(|| {
+    is_closed.ok_or_else(|| {
         Failure::unavailable("export_cut_short", "the broker stopped before the export's end")
     })
 }

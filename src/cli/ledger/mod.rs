@@ -152,7 +152,7 @@ async fn recover(export: &std::path::Path, output: Output) -> Result<(), Failure
 }
 
 fn take_text(entry: &mut Map<String, Value>, name: &str) -> String {
-    entry.remove(name).as_ref().map(text).unwrap_or_default()
+    entry.remove(name).as_ref().map_or_default(text)
 }
 
 fn text(value: &Value) -> String {

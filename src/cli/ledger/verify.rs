@@ -146,8 +146,8 @@ fn receipt(mut lines: Lines, key: &PublicKey, output: Output) -> Result<(), Fail
             )
         })?;
     let signed_at = proof.verify(&receipt, key)?.signed_at;
-    let [id, state] = ["revocation_id", "state"]
-        .map(|name| receipt.get(name).map(super::text).unwrap_or_default());
+    let [id, state] =
+        ["revocation_id", "state"].map(|name| receipt.get(name).map_or_default(super::text));
     output.report(
         &json!({"valid": true, "revocation_id": id, "state": state, "signed_at": signed_at}),
         |page| {
@@ -224,7 +224,7 @@ impl Lines {
         if line.len() as u64 > MAX_LINE_BYTES {
             return Err(over_limit(&format!("a line of {}", self.name.display()), MAX_LINE_BYTES));
         }
-        Ok((!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned()))
+        Ok((!line.is_empty()).then(|| String::from_utf8_lossy_owned(line)))
     }
 }
 

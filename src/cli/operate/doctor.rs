@@ -145,7 +145,7 @@ impl Report {
     fn check_sandbox(&mut self) {
         for crate::runtime::sandbox::Check { name, outcome } in crate::runtime::sandbox::diagnose()
         {
-            let fix = outcome.as_ref().err().map(|error| error.fix.clone()).unwrap_or_default();
+            let fix = outcome.as_ref().err().map_or_default(|error| error.fix.clone());
             self.check(name, outcome.map_err(|error| error.cause), &fix);
         }
     }

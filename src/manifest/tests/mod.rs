@@ -6,6 +6,8 @@ mod review;
 mod rules;
 mod schema;
 
+use std::assert_matches;
+
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
@@ -41,5 +43,5 @@ fn valid(text: &str) -> Manifest {
 fn refused(text: &str, expected: &str) {
     let errors = parse_under(text, Some(&Rules::default())).expect_err(text);
     assert!(errors.to_string().contains(expected), "{text}\n{errors}");
-    assert!(matches!(errors.items(), [Diagnostic { line: Some(_), .. }]), "{text}\n{errors}");
+    assert_matches!(errors.items(), [Diagnostic { line: Some(_), .. }], "{text}\n{errors}");
 }

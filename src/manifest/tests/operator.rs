@@ -10,7 +10,7 @@ fn verdict(rules: &str, text: &str) -> String {
     let written = parse_under(text, Some(&rules));
     let stored = parse_under(text, None).unwrap().check(&tracker(), &rules);
     assert_eq!(written.is_ok(), stored.is_ok(), "{text}");
-    written.err().map(|errors| errors.to_string()).unwrap_or_default()
+    written.err().map_or_default(|errors| errors.to_string())
 }
 
 #[track_caller]

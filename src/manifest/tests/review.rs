@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -75,7 +77,7 @@ fn every_kind_of_widening_shows_and_its_reverse_does_not() {
     ] {
         let [narrow, wide] = [narrow, wide].map(|value| template.replace('@', value));
         let widened = beyond(&wide, &narrow);
-        assert!(matches!(&widened[..], [one] if one.contains(expected)), "{wide}: {widened:?}");
+        assert_matches!(&widened[..], [one] if one.contains(expected), "{wide}: {widened:?}");
         assert_eq!(beyond(&narrow, &wide), [""; 0], "{narrow}");
     }
 }

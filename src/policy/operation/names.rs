@@ -52,6 +52,6 @@ pub fn is_vague(name: &str) -> bool {
 fn singular(word: &str) -> String {
     match word.strip_suffix("ies") {
         Some(stem) => format!("{stem}y"),
-        None => word.strip_suffix('s').unwrap_or(word).into(),
+        None => word.trim_suffix('s').into(),
     }
 }

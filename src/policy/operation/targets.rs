@@ -134,7 +134,7 @@ fn judge_url(mandate: &Mandate, method: &str, text: &str) -> Result<String, Deni
         .and_then(|name| Route::judge(&mandate.manifest, name, port.unwrap_or_default()))
         .and_then(|it| it.judge_request(method, url.path(), [].into_iter(), false).map(|()| it))
         .map_err(|denied| Denied { reason: format!("{host}: {}", denied.reason), ..denied })?;
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let port = url.port().map_or_default(|port| format!(":{port}"));
     Ok(format!("{}://{}{port}{}", url.scheme(), route.name(), &url[url::Position::BeforePath..]))
 }
 
@@ -189,8 +189,7 @@ impl Places<'_> {
         if let Some(why) = self.guard_of(&real, how)? {
             return Err(deny("targets", &why));
         }
-        let from_root =
-            |path: PathBuf| path.strip_prefix(self.root).unwrap_or(&path).display().to_string();
+        let from_root = |path: PathBuf| path.trim_prefix(self.root).display().to_string();
         Ok(vec![from_root(written), from_root(real)])
     }
 

@@ -79,7 +79,7 @@ impl Proxy {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let mut stream = TcpStream::connect((host, uri.port_u16().unwrap_or(HTTP))).await?;
         let login = self.0.basic_auth().and_then(|login| login.to_str().ok());
-        let login = login.map(|it| format!("Proxy-Authorization: {it}\r\n")).unwrap_or_default();
+        let login = login.map_or_default(|it| format!("Proxy-Authorization: {it}\r\n"));
         let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
         stream.write_all(request.as_bytes()).await?;
 

@@ -35,7 +35,7 @@ pub(super) fn widen(headers: &mut HeaderMap, margin: u64) -> Result<Option<Widen
     let more = |offset: u64| offset.saturating_add(margin).min(FARTHEST);
     let span = match wanted {
         Wanted::From { first, last } => {
-            let last = last.map(|last| more(last).to_string()).unwrap_or_default();
+            let last = last.map_or_default(|last| more(last).to_string());
             format!("bytes={}-{last}", first.saturating_sub(margin))
         }
         Wanted::Last(count) => format!("bytes=-{}", more(count)),

@@ -1,7 +1,6 @@
 //! Carries the journal to the broker, each event exactly once.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -35,7 +34,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Safe to cancel.
-    pub async fn keep_reporting(&mut self) -> Infallible {
+    pub async fn keep_reporting(&mut self) -> ! {
         loop {
             self.journal.has_news.notified().await;
             let events = self.journal.take();

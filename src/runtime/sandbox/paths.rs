@@ -70,7 +70,7 @@ pub fn open_exactly(
     flags: OFlags,
     mode: Mode,
 ) -> Result<OwnedFd, Errno> {
-    let path = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+    let path = Path::new(".").join(path.trim_prefix("/"));
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     openat2(folder, path, flags | OFlags::CLOEXEC, mode, resolve)
 }

@@ -129,7 +129,7 @@ fn in_utf16(text: &str) -> [Vec<u8>; 2] {
     [u16::to_le_bytes, u16::to_be_bytes].map(|order| {
         let mut bytes: Vec<_> = text.encode_utf16().flat_map(order).collect();
         bytes.pop_if(|last| *last == 0);
-        bytes.strip_prefix(&[0]).unwrap_or(&bytes).to_vec()
+        bytes.trim_prefix(&[0]).to_vec()
     })
 }
 

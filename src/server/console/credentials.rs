@@ -60,8 +60,8 @@ pub async fn show(
 ) -> Shown {
     let filter = LedgerFilter {
         // Only a key that is limited to some skills has to name one.
-        skill_id: Some(app.credential(&visit.caller, &id).await?.skill_id)
-            .filter(|_| !visit.sees_all_skills()),
+        skill_id: (!visit.sees_all_skills())
+            .then_some(app.credential(&visit.caller, &id).await?.skill_id),
         credential_id: Some(id.clone()),
         before,
         limit: NonZeroU32::new(MAX_PAGE),

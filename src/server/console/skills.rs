@@ -114,7 +114,7 @@ impl SkillPage<'_> {
 
     fn beyond_leading(&self, version: &Version) -> Vec<String> {
         let allowance = Allowance { manifest: &version.manifest, rules: self.rules };
-        self.leading.map(|leading| allowance.beyond(&leading.manifest)).unwrap_or_default()
+        self.leading.map_or_default(|leading| allowance.beyond(&leading.manifest))
     }
 }
 

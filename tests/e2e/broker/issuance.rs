@@ -258,7 +258,7 @@ fn no_token_is_in_the_database_the_log_or_an_export() {
         None => {
             let files = ["", "-wal"]
                 .map(|suffix| fs::read(world.path(format!("broker/skillkey.db{suffix}"))).unwrap());
-            String::from_utf8_lossy(&files.concat()).into_owned()
+            String::from_utf8_lossy_owned(files.concat())
         }
     };
     let (export, log) = (world.run(["ledger", "export"]).exits(0).stdout, world.broker.log());

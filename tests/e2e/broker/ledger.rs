@@ -157,7 +157,7 @@ fn csv_cells_stay_text_in_a_spreadsheet() {
             && csv.contains(",'=HYPERLINK(1),read,false,"),
         "{csv}"
     );
-    for delimiter in [b',', b';'] {
+    for delimiter in *b",;" {
         let mut reader = csv::ReaderBuilder::new()
             .delimiter(delimiter)
             .flexible(delimiter == b';')

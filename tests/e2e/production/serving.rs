@@ -24,7 +24,7 @@ fn until_closed(world: &World, text: &str) -> String {
     stream.set_read_timeout(Some(Duration::from_secs(25))).unwrap();
     stream.write_all(text.as_bytes()).unwrap();
     stream.read_to_end(&mut reply).expect("the broker hangs up");
-    String::from_utf8_lossy(&reply).into_owned()
+    String::from_utf8_lossy_owned(reply)
 }
 
 #[test]

@@ -15,7 +15,6 @@
 //! | `/git/NAME/…` | `git clone`, for anyone who sends a login |
 //! | any other | `ok` |
 
-use std::convert::Infallible;
 use std::io::{self, Write};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -45,12 +44,12 @@ pub(super) async fn answer(
     let (head, body) = request.into_parts();
     let seen = Seen {
         method: head.method.to_string(),
-        target: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
+        target: head.uri.path_and_query().map_or_default(ToString::to_string),
         version: head.version,
         headers: head.headers,
     };
     shared.seen.lock().unwrap().push(seen.clone());
-    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let body = body.collect().await.map_or_default(|body| body.to_bytes());
 
     let query = head.uri.query().unwrap_or_default();
     let login = seen.header("authorization").to_owned();
@@ -61,7 +60,7 @@ pub(super) async fn answer(
         "/echo/split" => {
             let bytes = stream::iter(echo.into_bytes()).then(|byte| async move {
                 tokio::time::sleep(Duration::from_millis(1)).await;
-                Ok::<_, Infallible>(vec![byte])
+                Ok::<_, !>(vec![byte])
             });
             reply.body(Body::from_stream(bytes))
         }
@@ -89,7 +88,7 @@ pub(super) async fn answer(
                 if count > 0 {
                     shared.next.notified().await;
                 }
-                Some((Ok::<_, Infallible>(format!("data: {count}\n\n")), (count + 1, shared)))
+                Some((Ok::<_, !>(format!("data: {count}\n\n")), (count + 1, shared)))
             });
             reply.header("content-type", "text/event-stream").body(Body::from_stream(events))
         }

@@ -37,7 +37,7 @@ impl Status {
 
     pub fn read(process: Pid, file: &str) -> Self {
         let bytes = fs::read(format!("/proc/{}/{file}", process.as_raw_pid())).unwrap_or_default();
-        Self(String::from_utf8_lossy(&bytes).into_owned())
+        Self(String::from_utf8_lossy_owned(bytes))
     }
 
     fn field(&self, name: &str) -> Option<&str> {
