@@ -19,6 +19,12 @@ pub(in crate::broker) struct ReadBack {
     after: Option<ApprovalName>,
 }
 
+impl ReadBack {
+    pub(super) fn start_over(&mut self) {
+        self.all_at = None;
+    }
+}
+
 impl Broker {
     /// Returns how many it read back.
     pub(super) async fn check_all_approvals(&self) -> Result<u64> {

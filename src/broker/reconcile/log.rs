@@ -37,6 +37,8 @@ impl Broker {
             return Ok(());
         };
         for credential in db.miscounted(until - COUNT_TO_LINE).await? {
+            // The missing lines may have held an edit too.
+            self.read_back.lock().await.start_over();
             let Credential { uses_counted, uses_seen, .. } = credential;
             let detail =
                 format!("Vault counted {uses_counted} uses, and the audit log shows {uses_seen}");
