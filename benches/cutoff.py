@@ -5,7 +5,7 @@ from functools import partial
 
 from .broker import Broker, start_broker
 from .measure import Relative, Row, Size, at_most, interleave, milliseconds
-from .system import Call, one_by_one
+from .system import Call, Refused, one_by_one
 from .vault import Vault, start_vault
 
 
@@ -15,11 +15,16 @@ def accessor_loop(vault: Vault, tokens: int) -> float:
 
 
 def is_denied(broker: Broker, token: str) -> bool:
-    try:
-        Call(broker.vault.port, token, "GET", "/v1/auth/token/lookup-self").once()
-    except RuntimeError as error:
-        return "permission denied" in str(error)
-    return False
+    for _ in range(2):
+        try:
+            Call(broker.vault.port, token, "GET", "/v1/auth/token/lookup-self").once()
+            return False
+        except Refused as refusal:
+            if refusal.status == 403:
+                return True
+            # Vault answers 500 if the sweep takes the token while it is counting a use.
+            other = refusal
+    raise other
 
 
 def cut(tokens: int) -> float:
