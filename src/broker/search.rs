@@ -25,7 +25,9 @@ impl Broker {
             None => None,
         };
 
-        let mut versions = db.versions(None).await?;
+        // What names a credential names no skill or path, so the whole fleet need not be read.
+        let mut versions =
+            if credential.is_some() { Vec::new() } else { db.versions(None).await? };
         versions.retain(|version| may_see(&version.skill_id));
         let (ids, word) = (versions.iter().map(|version| &version.skill_id), text.to_lowercase());
         let skills: BTreeSet<_> = ids.filter(|id| id.as_str().contains(&word)).cloned().collect();
