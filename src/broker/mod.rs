@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::api::{Code, Problem};
-use crate::ledger::{Accessor, Label, RevocationId, RunId, SigningKey};
+use crate::ledger::{Accessor, Label, RunId, SigningKey};
 use crate::manifest::Rules;
 use crate::oidc::{IssuerSettings, Issuers};
 use crate::policy::Prefix;
@@ -120,8 +120,7 @@ pub struct Broker {
     closing: watch::Sender<bool>,
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
     caught_up: AtomicBool,
-    /// The revocations that a task of this replica is working on.
-    advancing: Mutex<HashSet<RevocationId>>,
+    advancing: revoke::Advancing,
     revocations_await: Notify,
     /// Why each run that is still going must stop, for the supervisors who are waiting to hear.
     stop_orders: watch::Sender<HashMap<RunId, String>>,
@@ -157,7 +156,7 @@ impl Broker {
             key,
             settings,
             caught_up: false.into(),
-            advancing: Mutex::default(),
+            advancing: revoke::Advancing::default(),
             readiness: health::Check::new(),
             vitals: health::Check::new(),
             closing: watch::Sender::default(),

@@ -1,23 +1,47 @@
 //! The worker's part: it takes each unfinished revocation on from wherever it stands.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use crate::broker::{Broker, Result};
-use crate::ledger::{Evidence, Item, ItemKind, Receipt, RevocationState, RunOutcome};
+use crate::ledger::{Evidence, Item, ItemKind, Receipt, RevocationId, RevocationState, RunOutcome};
+use crate::sync::lock;
+
+/// The revocations that a task of this replica is working on.
+#[derive(Clone, Default)]
+pub(in crate::broker) struct Advancing(Arc<Mutex<HashSet<RevocationId>>>);
+
+/// Keeps the worker from repeating that work, until it is dropped.
+pub(super) struct Claim(Advancing, RevocationId);
+
+impl Advancing {
+    pub(super) fn claim(&self, receipt: &Receipt) -> Option<Claim> {
+        let id = &receipt.revocation.revocation_id;
+        let is_free = lock(&self.0).insert(id.clone());
+        is_free.then(|| Claim(self.clone(), id.clone()))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let Self(Advancing(claimed), id) = self;
+        lock(claimed).remove(id);
+    }
+}
 
 impl Broker {
     /// Each has a task of its own, so that a long sweep delays no other revocation.
     pub(in crate::broker) async fn advance_revocations(self: &Arc<Self>) -> Result<()> {
         for receipt in self.store.read().unfinished_receipts().await? {
-            let (broker, id) = (self.clone(), receipt.revocation.revocation_id.clone());
-            if self.advancing.lock().await.insert(id.clone()) {
-                tokio::spawn(async move {
-                    if let Err(problem) = broker.advance(receipt).await {
-                        tracing::warn!(revocation_id = %id, %problem, "cannot save the receipt");
-                    }
-                    broker.advancing.lock().await.remove(&id);
-                });
-            }
+            let Some(claim) = self.advancing.claim(&receipt) else { continue };
+            let broker = self.clone();
+            tokio::spawn(async move {
+                let Claim(_, id) = &claim;
+                if let Err(problem) = broker.advance(receipt).await {
+                    tracing::warn!(revocation_id = %id, %problem, "cannot save the receipt");
+                }
+                drop(claim);
+            });
         }
         Ok(())
     }

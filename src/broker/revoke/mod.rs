@@ -12,6 +12,7 @@ mod receipts;
 mod recover;
 mod steps;
 
+pub(super) use advance::Advancing;
 pub use direct::revoke_directly;
 
 use super::{Broker, Result};
@@ -40,8 +41,10 @@ impl Broker {
     }
 
     pub(super) async fn cut_now(&self, receipt: &Receipt) -> Result<()> {
+        let claim = self.advancing.claim(receipt);
         // The worker repeats whichever of these fails.
         let (_, cut) = tokio::join!(self.pass_on_stop_orders(), self.cut(receipt));
+        drop(claim);
         self.revocations_await.notify_one();
         cut.map(drop)
     }

@@ -4,8 +4,9 @@
 //! each way that it can fail, and then [`settled`] must hold.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -196,6 +197,24 @@ fn a_release_succeeds_while_another_revocation_is_taking_its_token() {
     world.proxy().once("POST auth/token/revoke-accessor", Fault::Complain("token not found"));
     let path = format!("credentials/{}", text(&credential["credential_id"]));
     assert_eq!(world.api.delete(&path).ok()["cleanup_pending"], false);
+}
+
+#[test]
+fn the_worker_does_not_repeat_a_slow_cut_that_is_under_way() {
+    let world = world();
+    let skill = world.reader("slow");
+    let (sender, deletions) = mpsc::channel();
+    let (delay, began) = (Duration::from_millis(2500), Instant::now());
+    world.proxy().set(move |call| {
+        // Later deletions may be the sweep's.
+        (call.starts_with("DELETE sys/policies") && began.elapsed() < delay).then(|| {
+            let _ = sender.send(call.to_owned());
+            Fault::LateCall(delay)
+        })
+    });
+    assert_eq!(world.revoke(&skill).ok()["state"], "cut");
+    let deletions: Vec<_> = deletions.try_iter().collect();
+    assert_eq!(deletions.len(), BTreeSet::from_iter(&deletions).len(), "{deletions:?}");
 }
 
 #[test]
