@@ -14,17 +14,17 @@ def accessor_loop(vault: Vault, tokens: int) -> float:
     return milliseconds(partial(one_by_one, vault.for_each("revoke-accessor", accessors)))
 
 
-def is_denied(broker: Broker, token: str) -> bool:
-    for _ in range(2):
-        try:
-            Call(broker.vault.port, token, "GET", "/v1/auth/token/lookup-self").once()
-            return False
-        except Refused as refusal:
-            if refusal.status == 403:
-                return True
-            # Vault answers 500 if the sweep takes the token while it is counting a use.
-            other = refusal
-    raise other
+def is_denied(broker: Broker, token: str, may_retry: bool = True) -> bool:
+    try:
+        Call(broker.vault.port, token, "GET", "/v1/auth/token/lookup-self").once()
+    except Refused as refusal:
+        if "permission denied" in str(refusal):
+            return True
+        # Vault answers 500 if the sweep takes the token while it is counting a use.
+        if refusal.status == 500 and may_retry:
+            return is_denied(broker, token, may_retry=False)
+        raise
+    return False
 
 
 def cut(tokens: int) -> float:
