@@ -214,6 +214,7 @@ fn the_worker_does_not_repeat_a_slow_cut_that_is_under_way() {
     });
     assert_eq!(world.revoke(&skill).ok()["state"], "cut");
     let deletions: Vec<_> = deletions.try_iter().collect();
+    assert!(!deletions.is_empty(), "no deletion was held up");
     assert_eq!(deletions.len(), BTreeSet::from_iter(&deletions).len(), "{deletions:?}");
 }
 
