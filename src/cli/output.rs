@@ -85,7 +85,17 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 
 /// A count and the time taken, on standard error if that is a terminal, until it is dropped.
 pub fn progress(doing: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {msg} {human_pos} ({elapsed})");
+    spinner(doing, "{spinner} {msg} {human_pos} ({elapsed})")
+}
+
+/// The same for work that goes on elsewhere, so that there is nothing to count.
+pub async fn waiting<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+    let _shown = spinner(doing, "{spinner} {msg} ({elapsed})");
+    work.await
+}
+
+fn spinner(doing: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template);
     let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
     let bar = ProgressBar::new_spinner().with_style(style).with_message(doing);
     if !bar.is_hidden() {

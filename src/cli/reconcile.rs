@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::failure::Exit;
 use super::ledger::verify::{KeyArg, read_whole_export};
-use super::output::{Page, joined, or_dash, progress};
+use super::output::{Page, joined, or_dash, waiting};
 use super::{Failure, Output};
 use crate::api::{Acknowledgement, Conclusion, Finding, Reconciliation};
 use crate::broker::Replay;
@@ -38,15 +38,11 @@ pub enum FindingsCommand {
 
 pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
     let report = match args.export.zip(args.key) {
-        None => {
-            let (client, _progress) = (Client::from_env()?, progress("reconciling"));
-            client.reconcile().await?
-        }
+        None => waiting("reconciling", Client::from_env()?.reconcile()).await?,
         Some((file, key)) => {
             let (vault, mut replay) = (Vault::from_env("the auditor's")?, Replay::default());
             let checkpoint = read_whole_export(&file, &key, |entry| replay.apply(entry))?;
-            let _progress = progress("comparing with Vault");
-            replay.compare(&vault, checkpoint.signed_at).await?
+            waiting("comparing with Vault", replay.compare(&vault, checkpoint.signed_at)).await?
         }
     };
     output.report(&report, |page| describe(page, &report))?;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::failure::Exit;
-use super::output::{Page, joined, note};
+use super::output::{Page, joined, note, waiting};
 use super::{Failure, Output};
 use crate::api::{Aim, ProvenReceipt, RevocationRequest};
 use crate::broker::revoke_directly;
@@ -100,14 +100,16 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
         return direct(&args.prefix, aim, reason, output).await;
     }
     let client = Client::from_env()?;
-    let mut proven = client.revoke(&RevocationRequest { target: aim, reason }).await.inspect_err(|problem| {
+    let request = RevocationRequest { target: aim, reason };
+    let mut proven = waiting("cutting access", client.revoke(&request)).await.inspect_err(|problem| {
         if problem.is_transient() {
             note("if the broker stays down, `skillkey revoke --direct` cuts a skill with your own Vault token");
         }
     })?;
     if !args.no_wait && proven.receipt.state >= RevocationState::Cut {
         note("access is cut; waiting for Vault to confirm the rest");
-        proven = wait(&client, proven, Duration::from_secs(args.timeout.get().into())).await;
+        let patience = Duration::from_secs(args.timeout.get().into());
+        proven = waiting("sweeping", wait(&client, proven, patience)).await;
     }
     output.report(&proven, |page| describe(page, &proven.receipt))?;
     let goal = if args.no_wait { RevocationState::Cut } else { RevocationState::Complete };

@@ -8,6 +8,8 @@ mod input;
 mod issuance;
 mod leases;
 mod ledger;
+#[cfg(target_os = "linux")]
+mod progress;
 mod reconcile;
 mod registry;
 mod replicas;

@@ -1,59 +1,23 @@
 //! A run started from an interactive shell on a real terminal.
 
-use std::fs::File;
-use std::io::{Read, Write};
-
-use rustix::io::ioctl_fionbio;
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use super::case::{Case, WRITER, as_each_user, text};
-use crate::support::{Process, Run, eventually};
+use crate::support::{Run, Terminal, eventually};
 
-struct Terminal {
-    keys: File,
-    /// What has not been expected yet.
-    screen: String,
-    _shell: Process,
-}
-
-impl Terminal {
-    /// In its shell, `$RUN` starts a command as a skill.
-    fn open(case: &Case) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let keys = File::from(openpt(flags).unwrap());
-        unlockpt(&keys).unwrap();
-        ioctl_fionbio(&keys, true).unwrap();
-        let side = || ioctl_tiocgptpeer(&keys, flags).unwrap();
-        let run = format!("{} run {} --", text(&case.binary()), text(&case.skill(WRITER).dir));
-        let mut shell = case.command("setsid");
-        shell
-            // Whoever started the tests may be ignoring the keys' signals, as a background job does.
-            .args(["--ctty", "env", "--default-signal", "bash", "--norc", "--noediting", "-ib"])
-            .env("RUN", run)
-            .env("PS1", "% ");
-        let shell = shell.stdin(side()).stdout(side()).stderr(side()).start();
-        let mut terminal = Self { keys, screen: String::new(), _shell: shell };
-        terminal.press("stty -echo; echo $((6 * 7))\n").shows("42");
-        terminal
-    }
-
-    fn press(&mut self, keys: &str) -> &mut Self {
-        self.keys.write_all(keys.as_bytes()).unwrap();
-        self
-    }
-
-    #[track_caller]
-    fn shows(&mut self, words: &str) -> &mut Self {
-        eventually(&format!("the terminal shows `{words}`"), || {
-            let known = self.screen.len();
-            let _ = self.keys.read_to_string(&mut self.screen);
-            eprint!("{}", &self.screen[known..]);
-            self.screen.contains(words)
-        });
-        self.screen = self.screen.split_once(words).unwrap().1.to_owned();
-        self
-    }
+/// In it, `$RUN` starts a command as a skill.
+fn shell(case: &Case) -> Terminal {
+    let run = format!("{} run {} --", text(&case.binary()), text(&case.skill(WRITER).dir));
+    let mut shell = case.command("setsid");
+    shell
+        // Whoever started the tests may be ignoring the keys' signals, as a background job does.
+        .args(["--ctty", "env", "--default-signal", "bash", "--norc", "--noediting", "-ib"])
+        .env("RUN", run)
+        .env("PS1", "% ");
+    let mut terminal =
+        Terminal::open(|side| shell.stdin(side()).stdout(side()).stderr(side()).start());
+    terminal.press("stty -echo; echo $((6 * 7))\n").shows("42");
+    terminal
 }
 
 /// Of the run's processes, which alone have this workspace in their environment.
@@ -65,7 +29,7 @@ fn states(case: &Case) -> String {
 #[test]
 fn a_run_that_will_not_stay_stopped_is_killed() {
     as_each_user(|case| {
-        let mut terminal = Terminal::open(case);
+        let mut terminal = shell(case);
         terminal.press("$RUN python3 '$SKILL_DIR/kernel.py' wakes_itself\n").shows("ready");
         terminal.press("\x1a").shows("Stopped");
         eventually("no process is left", || states(case).is_empty());
@@ -76,7 +40,7 @@ fn a_run_that_will_not_stay_stopped_is_killed() {
 #[test]
 fn keys_and_window_sizes_reach_the_command() {
     as_each_user(|case| {
-        let mut terminal = Terminal::open(case);
+        let mut terminal = shell(case);
         terminal.press("$RUN python3 '$SKILL_DIR/signals.py'\n").shows("ready");
         let size = Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 };
         tcsetwinsize(&terminal.keys, size).unwrap();
@@ -98,7 +62,7 @@ fn keys_and_window_sizes_reach_the_command() {
 #[test]
 fn ctrl_z_stops_the_whole_run_and_fg_resumes_it() {
     as_each_user(|case| {
-        let mut terminal = Terminal::open(case);
+        let mut terminal = shell(case);
         // `sleep` waking up can interrupt `kill`.
         let script = "setsid sleep 120 & echo ready; read a; echo got $a; until kill -TSTP 0; do :; done; read a; exit 3";
         let resumed = || eventually("both processes are awake", || states(case) == "S\nS\n");
@@ -119,7 +83,7 @@ fn ctrl_z_stops_the_whole_run_and_fg_resumes_it() {
 #[test]
 fn a_shell_inside_has_job_control_and_the_caller_gets_the_terminal_back() {
     as_each_user(|case| {
-        let mut terminal = Terminal::open(case);
+        let mut terminal = shell(case);
         let caller = "$RUN env PS1=in: bash --norc --noediting -i; echo back; read a; echo got $a";
         terminal.press(&format!("sh -c '{caller}'\n")).shows("in:");
         terminal.press("sh -c 'echo ready; exec sleep 120'\n").shows("ready");
@@ -131,7 +95,7 @@ fn a_shell_inside_has_job_control_and_the_caller_gets_the_terminal_back() {
 #[test]
 fn the_callers_terminal_cannot_be_typed_into_taken_or_overheard() {
     as_each_user(|case| {
-        let mut terminal = Terminal::open(case);
+        let mut terminal = shell(case);
         let probe = "$RUN python3 '$SKILL_DIR/kernel.py'";
         terminal.press(&format!("{probe} cannot_type\n")).shows("passed");
         terminal.press(&format!("{probe} cannot_take_terminal & wait\n")).shows("passed");

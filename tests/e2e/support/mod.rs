@@ -5,6 +5,7 @@ mod http;
 mod postgres;
 mod process;
 mod proxy;
+mod terminal;
 mod vault;
 mod world;
 
@@ -15,6 +16,7 @@ pub use http::{Api, Reply};
 pub use postgres::Postgres;
 pub use process::{Outcome, Process, Run};
 pub use proxy::{Fault, Proxy};
+pub use terminal::Terminal;
 pub use vault::Vault;
 pub use world::{Options, Skill, World};
 
