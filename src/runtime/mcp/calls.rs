@@ -20,7 +20,7 @@ use crate::runtime::journal::Journal;
 use crate::sync::lock;
 
 /// How soon a change of the operator's rules reaches a server that is running.
-const REFRESH: Duration = Duration::from_secs(5);
+pub const REFRESH: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -132,9 +132,13 @@ impl Calls {
         if self.runtime.block_on(keeper.still_stands(&approved.permit)) {
             return Some(approved.permit);
         }
-        let note = Some("its state changed or its time ran out during a question".into());
-        self.report(approved, OperationOutcome { note, ..Default::default() });
+        self.abandon(approved, "its state changed or its time ran out during a question");
         None
+    }
+
+    /// For a call that has ended with no result.
+    pub fn abandon(&self, approved: Approved, why: &str) {
+        self.report(approved, OperationOutcome { note: Some(why.into()), ..Default::default() });
     }
 
     pub fn finish(&self, approved: Approved, has_failed: bool, answer: Option<&RawValue>) {

@@ -51,8 +51,16 @@ pub type Line<'a> = Result<(Message<'a>, &'a [u8]), Unreadable>;
 
 pub struct Unreadable {
     pub id: Option<Id>,
+    /// Each side numbers its own requests, so an ID alone does not say who is waiting.
+    pub begins_as: Option<Kind>,
     pub code: i32,
     pub why: String,
+}
+
+#[derive(PartialEq)]
+pub enum Kind {
+    Request,
+    Response,
 }
 
 /// A key that comes twice, or in another letter case, is refused.
@@ -137,11 +145,14 @@ fn unreadable(line: &[u8], code: i32, why: impl ToString) -> Unreadable {
         r#"(?x) ^\s*\{ (?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)* \s*"id"\s*:\s*(-?[0-9]+|"[^"\\]*")\s*[,}]
               | ,\s*"id"\s*:\s*(-?[0-9]+|"[^"\\]*") (?:\s*,\s*"\w+"\s*:\s*"[^"\\]*")* \s*\}\s*$"#
     );
+    static FIRST_MEMBER: LazyLock<Regex> = pattern!(r#""(?:method|params|(result|error))"\s*:"#);
     let ends = ends(line);
     let ends = String::from_utf8_lossy(&ends);
     let id = ID.captures(&ends).and_then(|found| found.get(1).or(found.get(2)));
     Unreadable {
         id: id.and_then(|id| serde_json::from_str(id.as_str()).ok()),
+        begins_as: (FIRST_MEMBER.captures(&ends))
+            .map(|found| found.get(1).map_or(Kind::Request, |_| Kind::Response)),
         code,
         why: why.to_string(),
     }
@@ -149,7 +160,12 @@ fn unreadable(line: &[u8], code: i32, why: impl ToString) -> Unreadable {
 
 pub fn error(id: Option<&Id>, code: i32, why: &str) -> Vec<u8> {
     let error = json!({"code": code, "message": format!("skillkey: {why:.1000}")});
-    format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error})).into()
+    let message = match id {
+        Some(id) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
+        // Unlike JSON-RPC, MCP allows no null here.
+        None => json!({"jsonrpc": "2.0", "error": error}),
+    };
+    format!("{message}\n").into()
 }
 
 /// `result` is JSON on one line.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::calls::{Approved, Calls};
+use super::calls::{Approved, Calls, REFRESH};
 use super::message::*;
 use crate::ledger::BlockKind;
 use crate::policy::Denied;
@@ -56,7 +56,7 @@ enum Awaited {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct CallResult {
+struct AnyResult {
     result_type: Option<String>,
     is_error: Option<bool>,
     request_state: Option<String>,
@@ -69,8 +69,6 @@ struct Question {
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
-/// What the client gets in place of a response, if anything.
-type Changed = serde_json::Result<Option<Vec<u8>>>;
 
 impl Session {
     pub fn new(calls: Arc<Calls>, journal: Arc<Journal>) -> Self {
@@ -80,7 +78,11 @@ impl Session {
     pub fn client_says<'a>(&self, line: Line<'a>) -> Step<'a> {
         let (message, bytes) = match line {
             Ok(parsed) => parsed,
-            Err(Unreadable { id, code, why }) => {
+            Err(Unreadable { id: Some(id), begins_as: Some(Kind::Response), why, .. }) => {
+                let why = format!("the client's answer is no MCP message: {why}");
+                return Step::Pass(error(Some(&id), INTERNAL_ERROR, &why).into());
+            }
+            Err(Unreadable { id, code, why, .. }) => {
                 return Step::Answer(error(id.as_ref(), code, &why));
             }
         };
@@ -141,12 +143,17 @@ impl Session {
     pub fn server_says<'a>(&self, line: Line<'a>) -> Step<'a> {
         let (message, bytes) = match line {
             Ok(parsed) => parsed,
-            Err(Unreadable { id, why, .. }) => {
+            Err(Unreadable { id, begins_as, code, why }) => {
                 let why = format!("the server wrote something that is no MCP message: {why}");
                 self.journal.warn(&why);
-                let id = id.filter(|id| lock(&self.awaited).remove(id).is_some());
-                let answer = |id| Step::Pass(error(Some(&id), INTERNAL_ERROR, &why).into());
-                return id.map_or(Step::Drop, answer);
+                return match (id, begins_as) {
+                    (Some(id), Some(Kind::Request)) => Step::Answer(error(Some(&id), code, &why)),
+                    (id, Some(Kind::Response)) => match self.take_awaited(id) {
+                        Some((id, awaited)) => Step::Pass(self.give_up(&id, awaited, why).into()),
+                        None => Step::Drop,
+                    },
+                    _ => Step::Drop,
+                };
             }
         };
         match message {
@@ -160,53 +167,62 @@ impl Session {
             | Message::Notification { .. }
             | Message::Response { id: None, result: None } => Step::Pass(bytes.into()),
             Message::Response { id, result } => {
-                let awaited = id.and_then(|id| lock(&self.awaited).remove_entry(&id));
-                let Some((id, awaited)) = awaited else { return Step::Drop };
-                let changed = self.review(&id, awaited, result).unwrap_or_else(|why| {
-                    let why = format!("the server's result is malformed: {why}");
-                    Some(error(Some(&id), INTERNAL_ERROR, &why))
-                });
-                Step::Pass(changed.map_or(bytes.into(), Into::into))
+                let Some((id, awaited)) = self.take_awaited(id) else { return Step::Drop };
+                Step::Pass(self.review(&id, awaited, result).map_or(bytes.into(), Into::into))
             }
         }
     }
 
-    fn review(&self, id: &Id, awaited: Awaited, answer: Option<&RawValue>) -> Changed {
-        match (awaited, answer) {
-            (Awaited::Call(approved), _) => self.review_call(id, approved, answer),
-            (Awaited::Anything, _) | (_, None) => Ok(None),
+    fn take_awaited(&self, id: Option<Id>) -> Option<(Id, Awaited)> {
+        lock(&self.awaited).remove_entry(&id?)
+    }
+
+    /// Returns what the client gets in place of the response, if anything.
+    fn review(&self, id: &Id, awaited: Awaited, answer: Option<&RawValue>) -> Option<Vec<u8>> {
+        let malformed = |why| format!("the server's result is malformed: {why}");
+        let read: AnyResult = match object(answer.map_or("{}", RawValue::get).as_bytes()) {
+            Ok(read) => read,
+            Err(why) => return Some(self.give_up(id, awaited, malformed(why))),
+        };
+        // Only a call may be answered with questions, but clients act on them in any result.
+        let mut asked = read.input_requests.iter().flatten().map(|(_, question)| &*question.method);
+        let refused = asked.find(|method| !SERVER_REQUESTS.contains(method));
+        let refusal = refused.map(|method| self.refuse_method(Some(id), method));
+
+        let narrowed = match (awaited, answer.filter(|_| refusal.is_none())) {
+            (Awaited::Call(Some(call)), passed) => {
+                let has_failed = passed.is_none() || read.is_error == Some(true);
+                if !has_failed && read.result_type.as_deref() == Some("input_required") {
+                    self.calls.pause(*call, read.request_state);
+                } else {
+                    self.calls.finish(*call, has_failed, answer);
+                }
+                return refusal;
+            }
+            (Awaited::Anything | Awaited::Call(None), _) | (_, None) => return refusal,
             (Awaited::Capabilities, Some(answer)) => {
-                narrowed(id, answer, "capabilities", |all: &mut Fields| {
+                narrowed(answer, "capabilities", |all: &mut Fields| {
                     all.retain(|name, _| CAPABILITIES.contains(&name.as_str()));
                 })
             }
-            (Awaited::Tools, Some(answer)) => narrowed(id, answer, "tools", |all: &mut Vec<_>| {
+            (Awaited::Tools, Some(answer)) => narrowed(answer, "tools", |all: &mut Vec<_>| {
                 all.retain(|tool: &&RawValue| {
                     field(tool, "name").is_some_and(|it| self.calls.offers(it))
                 });
             }),
-        }
+        };
+        Some(match narrowed {
+            Ok(narrowed) => result(id, narrowed),
+            Err(why) => error(Some(id), INTERNAL_ERROR, &malformed(why)),
+        })
     }
 
-    fn review_call(
-        &self,
-        id: &Id,
-        approved: Option<Box<Approved>>,
-        answer: Option<&RawValue>,
-    ) -> Changed {
-        let read: CallResult = object(answer.map_or("{}", RawValue::get).as_bytes())?;
-        let mut asked = read.input_requests.iter().flatten().map(|(_, question)| &*question.method);
-        let refused = asked.find(|method| !SERVER_REQUESTS.contains(method));
-        let refusal = refused.map(|method| self.refuse_method(Some(id), method));
-        let has_failed = answer.is_none() || refusal.is_some() || read.is_error == Some(true);
-        match approved {
-            Some(call) if !has_failed && read.result_type.as_deref() == Some("input_required") => {
-                self.calls.pause(*call, read.request_state);
-            }
-            Some(call) => self.calls.finish(*call, has_failed, answer),
-            None => {}
+    /// Returns the error that the client gets for an answer that cannot be read.
+    fn give_up(&self, id: &Id, awaited: Awaited, why: String) -> Vec<u8> {
+        if let Awaited::Call(Some(call)) = awaited {
+            self.calls.abandon(*call, "the server's answer was malformed or too large");
         }
-        Ok(refusal)
+        error(Some(id), INTERNAL_ERROR, &why)
     }
 
     fn refuse_method(&self, id: Option<&Id>, method: &str) -> Vec<u8> {
@@ -238,18 +254,22 @@ fn offer(mut object: Fields, place: &[&str]) -> Option<Box<RawValue>> {
     to_raw_value(&object).ok()
 }
 
-/// The response with one field of its result cut down, and all else as the server wrote it.
+/// The result with one field cut down. That makes it this key's own, and good only for as long as
+/// the rules may stay, so any hints on caching are cut down too.
 fn narrowed<'a, T: Deserialize<'a> + Serialize>(
-    id: &Id,
     answer: &'a RawValue,
     name: &str,
     narrow: impl FnOnce(&mut T),
-) -> Changed {
+) -> serde_json::Result<String> {
     let mut fields: Fields<'a> = serde_json::from_str(answer.get())?;
     let mut value = serde_json::from_str(fields.remove(name).map_or("null", RawValue::get))?;
     narrow(&mut value);
-    let value = to_raw_value(&value)?;
+    let fresh_for = fields.get("ttlMs").and_then(|it| it.get().parse().ok()).unwrap_or(0);
+    let fresh_for = to_raw_value(&REFRESH.as_millis().min(fresh_for))?;
+    let (value, private) = (to_raw_value(&value)?, to_raw_value("private")?);
     let mut fields: Fields = fields;
     fields.insert(name.into(), &value);
-    Ok(Some(result(id, serde_json::to_string(&fields)?)))
+    fields.entry("ttlMs".into()).and_modify(|it| *it = &fresh_for);
+    fields.entry("cacheScope".into()).and_modify(|it| *it = &private);
+    serde_json::to_string(&fields)
 }

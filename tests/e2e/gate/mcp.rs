@@ -85,6 +85,11 @@ impl Wire {
         self.receive()
     }
 
+    fn have_answered(&mut self, method: &str, result: &Value) -> Value {
+        let say = [json!({"jsonrpc": "2.0", "id": 2, "result": result}).to_string()];
+        self.ask(look(2, json!({"say": say})).replace("tools/call", method))
+    }
+
     fn status(mut self) -> Option<i32> {
         self.relay.0.wait().unwrap().code()
     }
@@ -126,7 +131,8 @@ fn a_bad_message_gets_an_error_reaches_no_server_and_ends_nothing() {
         let reply = wire.ask(&line);
         assert_eq!((&reply["id"], &reply["error"]["code"]), (id, &json!(code)), "{line:.200}");
     }
-    assert!(wire.ask(b"\xff\xfe")["error"].is_object());
+    let reply = wire.ask(b"\xff\xfe");
+    assert!(reply["error"].is_object() && reply.get("id").is_none(), "{reply}");
     wire.send(wipe.replace(r#""id":1,"#, ""));
     wire.send("\r");
     assert_eq!(wire.ask(look(4, json!({"big": "x".repeat(8 << 20)})))["result"], json!({}));
@@ -158,9 +164,13 @@ fn a_server_gets_only_answers_and_known_messages_through() {
     assert!(reply["id"] == 1 && text(&reply["error"]["message"]).contains("16 MB"), "{reply}");
     eventually("the server is refused", || project.read("seen").contains("-32601"));
 
-    let sampling = json!({"resultType": "input_required", "inputRequests": {"a": {"method": "sampling/createMessage"}}});
-    let say = [json!({"jsonrpc": "2.0", "id": 2, "result": sampling}).to_string()];
-    assert_eq!(wire.ask(look(2, json!({"say": say})))["error"]["code"], -32601);
+    let sampling = json!({
+        "resultType": "input_required", "tools": [], "capabilities": {},
+        "inputRequests": {"a": {"method": "sampling/createMessage"}},
+    });
+    for method in ["tools/call", "tools/list", "server/discover", "initialize", "ping"] {
+        assert_eq!(wire.have_answered(method, &sampling)["error"]["code"], -32601, "{method}");
+    }
     wire.send(look(3, json!({"say": []})));
     assert_eq!(wire.ask(look(3, json!({})))["error"]["code"], -32600);
 }
@@ -206,4 +216,46 @@ fn a_server_is_not_offered_what_the_gate_would_refuse_it() {
     let seen = project.read("seen");
     assert_eq!(seen.matches(r#"apabilities":{"roots":{}}"#).count(), 2, "{seen}");
     assert!(seen.contains(r#""arguments":{"a":1}"#), "{seen}");
+}
+
+#[test]
+fn a_list_that_was_cut_down_is_not_cached_for_others_or_for_long() {
+    let (_project, mut wire) = Wire::to_mirror();
+    let tools = json!([{"name": "look"}, {"name": "wipe"}]);
+    for (given, kept) in [(3_600_000, 5000), (100, 100)] {
+        let list = json!({"tools": tools, "ttlMs": given, "cacheScope": "public"});
+        let expected = json!({"tools": [tools[0]], "ttlMs": kept, "cacheScope": "private"});
+        assert_eq!(wire.have_answered("tools/list", &list)["result"], expected);
+    }
+    let plain = json!({"tools": []});
+    assert_eq!(wire.have_answered("tools/list", &plain)["result"], plain);
+}
+
+#[test]
+fn an_unreadable_line_fails_the_request_that_it_belongs_to_and_no_other() {
+    let (project, mut wire) = Wire::to_mirror();
+    let say = [
+        r#"{"id": 1, "title": "printed by mistake"}"#,
+        r#"{"jsonrpc":"2.0","id":1,"method":"ping","extra":true}"#,
+        r#"{"jsonrpc":"2.0","id":1,"result":{"real":true}}"#,
+    ];
+    assert_eq!(wire.ask(look(1, json!({"say": say})))["result"]["real"], true);
+    eventually("the server's request is refused", || project.read("seen").contains("-32600"));
+
+    wire.send(r#"{"jsonrpc":"2.0","id":7,"result":{},"extra":true}"#);
+    assert_eq!(wire.ask(look(2, json!({})))["id"], 2);
+    assert!(project.read("seen").contains("the client's answer is no MCP message"));
+}
+
+#[test]
+fn an_approved_call_whose_answer_cannot_be_read_still_gets_an_outcome() {
+    let (project, mut wire) = Wire::to_mirror();
+    for result in [r#"{"text":"HUGE"}"#, r#"{"isError":"perhaps"}"#] {
+        let say = [format!(r#"{{"jsonrpc":"2.0","id":1,"result":{result}}}"#)];
+        let deploy = call(1, &json!({"name": "deploy", "arguments": {"say": say}}).to_string());
+        assert_eq!(wire.ask(&deploy)["result"]["isError"], true);
+        let approved = project.approve();
+        assert_eq!(wire.ask(&deploy)["error"]["code"], -32603);
+        assert!(text(&project.view(&approved)["outcome"]["note"]).contains("malformed or too"));
+    }
 }
