@@ -51,6 +51,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a throwaway Vault and broker on loopback
     Dev(operate::dev::Args),
@@ -137,8 +138,11 @@ enum Command {
 
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
-    if let Some(status) = crate::runtime::sandbox::init_if_requested() {
-        return status;
+    {
+        crate::runtime::sandbox::expect_children();
+        if let Some(status) = crate::runtime::sandbox::init_if_requested() {
+            return status;
+        }
     }
     let cli = Cli::parse();
     let output = Output::new(cli.json);

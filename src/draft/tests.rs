@@ -8,8 +8,7 @@ use crate::manifest::{SnapshotFile, Source};
 fn draft_under(rules: &Rules, files: &[(&str, &str)]) -> (Draft, Value) {
     let file = |(path, text): &(&str, &str)| SnapshotFile {
         path: path.parse().unwrap(),
-        bytes: text.as_bytes().to_vec(),
-        executable: false,
+        bytes: text.as_bytes().to_vec().into(),
     };
     let files = files.iter().map(file).filter(|file| Draft::reads(&file.path)).collect();
     let id = "tracker".parse().unwrap();

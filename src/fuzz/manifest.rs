@@ -152,7 +152,7 @@ fn hosts(input: &[u8]) -> Option<()> {
 
 /// Whatever a skill holds, its draft is a valid manifest that is safe to print.
 fn draft(path: &str, input: &[u8]) -> Option<()> {
-    let file = SnapshotFile { path: path.parse().unwrap(), bytes: input.into(), executable: false };
+    let file = SnapshotFile { path: path.parse().unwrap(), bytes: input.to_vec().into() };
     let (snapshot, rules) = (Snapshot { files: vec![file] }, Rules::default());
     let text = Draft::of(&id(), &snapshot, &rules).text;
     assert_inert(&text);

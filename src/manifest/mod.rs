@@ -22,6 +22,7 @@ mod request;
 mod review;
 mod rules;
 mod schema;
+mod shelf;
 mod signature;
 mod skill;
 mod source;

@@ -6,15 +6,17 @@
 use std::ffi::{CStr, CString};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use sha2::{Digest as _, Sha256};
 
 use super::digest::MAX_FILES;
+use super::shelf::Shelf;
 use super::{Diagnostic, Diagnostics, Digest, FileDigests, PackagePath};
 
 const MAX_PACKAGE_BYTES: u64 = 256 * 1024 * 1024;
@@ -29,9 +31,14 @@ pub struct Snapshot {
 #[derive(Debug)]
 pub struct SnapshotFile {
     pub path: PackagePath,
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
+}
+
+impl SnapshotFile {
     /// Follows from the bytes. A file's mode is not hashed, so it must not change a run.
-    pub executable: bool,
+    pub fn is_executable(&self) -> bool {
+        self.bytes.starts_with(b"#!") || self.bytes.starts_with(b"\x7fELF")
+    }
 }
 
 /// An open skill folder.
@@ -75,18 +82,19 @@ impl Folder {
                 .collect(),
             keep,
             digests: FileDigests::default(),
-            snapshot: Snapshot::default(),
+            kept: Shelf::default(),
             errors: Vec::new(),
             entries: 0,
             bytes: 0,
             buffer: vec![0; 64 * 1024],
         };
         let walked = walk.folder(&self.handle, "");
-        let Walk { digests, mut snapshot, mut errors, .. } = walk;
+        let Walk { digests, kept, mut errors, .. } = walk;
         errors.extend(walked.err().map(|error| Diagnostic::in_file(self.path.display(), error)));
         Diagnostics::refuse_any(errors.into_iter())?;
-        snapshot.files.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok((digests, snapshot))
+        let mut files: Vec<_> = kept.into_files().collect();
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok((digests, Snapshot { files }))
     }
 }
 
@@ -130,7 +138,7 @@ struct Walk<'a> {
     apart: Vec<(u64, u64)>,
     keep: fn(&PackagePath) -> bool,
     digests: FileDigests,
-    snapshot: Snapshot,
+    kept: Shelf,
     errors: Vec<Diagnostic>,
     entries: usize,
     bytes: u64,
@@ -175,7 +183,10 @@ impl Walk<'_> {
     fn file(&mut self, mut handle: File, size: u64, path: PackagePath) -> io::Result<()> {
         self.bytes = self.bytes.saturating_add(size);
         self.check_limits()?;
-        let mut kept = (self.keep)(&path).then(|| Vec::with_capacity(size as usize));
+        let mut room = match (self.keep)(&path) {
+            true => self.kept.room_for(&path, size as usize)?,
+            false => &mut [],
+        };
         let mut hasher = Sha256::new();
         let mut length = 0;
         while length <= size {
@@ -184,17 +195,12 @@ impl Walk<'_> {
                 break;
             };
             hasher.update(chunk);
-            if let Some(bytes) = &mut kept {
-                bytes.extend_from_slice(chunk);
-            }
+            // It takes nothing of a file that is not kept, and no more than fits of one that grows.
+            let _ = room.write(chunk);
             length += count as u64;
         }
         if length != size {
             return Err(io::Error::other("changed while it was being read; try again"));
-        }
-        if let Some(bytes) = kept {
-            let executable = bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF");
-            self.snapshot.files.push(SnapshotFile { path: path.clone(), bytes, executable });
         }
         self.digests.0.insert(path, Digest::finish(hasher));
         Ok(())

@@ -148,7 +148,7 @@ fn the_snapshot_is_what_was_hashed() {
 
     assert_eq!(json!(skill.hash), skills.hash());
     let kept: Vec<_> =
-        snapshot.files.iter().map(|file| (file.path.as_str(), file.executable)).collect();
+        snapshot.files.iter().map(|file| (file.path.as_str(), file.is_executable())).collect();
     assert_eq!(kept, [("SKILL.md", false), ("a.bin", false), ("a/run", true)]);
     let digests = snapshot.files.iter().map(|file| Digest::of(&file.bytes));
     assert!(digests.eq(skill.files.iter().map(|(_, digest)| digest.clone())));
@@ -164,7 +164,7 @@ fn files_that_change_while_they_are_read_lead_nowhere_else() {
         let (skill, snapshot) = location.load_with_snapshot().ok()?;
         let digests = snapshot.files.iter().map(|file| Digest::of(&file.bytes));
         assert!(digests.eq(skill.files.iter().map(|(_, digest)| digest.clone())));
-        assert!(snapshot.files.iter().all(|file| file.bytes != b"private"));
+        assert!(snapshot.files.iter().all(|file| file.bytes != "private"));
         Some(())
     };
     thread::scope(|scope| {

@@ -18,8 +18,8 @@ use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use super::bwrap::Bwrap;
 use super::plan::{Plan, staged_name};
 use super::wire::{self, Report};
-use super::{During, Error, Sandbox, Sockets, Spec, paths, sys, system};
-use crate::manifest::{Snapshot, SnapshotFile};
+use super::{During, Error, Sandbox, Sockets, Spec, paths, system};
+use crate::manifest::Snapshot;
 
 /// Starts bubblewrap and returns at once. The sandbox dies with the calling thread.
 pub fn boot() -> Result<Empty, Error> {
@@ -39,10 +39,10 @@ impl Empty {
         let socket = self.socket.try_clone().during("share the sandbox's socket")?;
         let (sender, filled) = mpsc::channel();
         let copy = move || {
+            // On a core that it shares with the caller, the request to the broker is to go first.
+            thread::yield_now();
             let Some(inside) = Inside::once_ready(socket) else { return };
             let _ = sender.send(inside.write_skill(&snapshot).map(|()| inside));
-            drop(snapshot);
-            sys::return_freed_memory();
         };
         thread::Builder::new().spawn(copy).during("start a thread")?;
         Ok(Booting { sandbox: self, filled })
@@ -99,9 +99,9 @@ impl Inside {
     }
 
     fn write_skill(&self, snapshot: &Snapshot) -> io::Result<()> {
-        snapshot.files.iter().try_for_each(|SnapshotFile { path, bytes, executable }| {
-            let mode = if *executable { 0o755 } else { 0o644 };
-            self.write(&Path::new("skill").join(path.as_str()), bytes, mode)
+        snapshot.files.iter().try_for_each(|file| {
+            let mode = if file.is_executable() { 0o755 } else { 0o644 };
+            self.write(&Path::new("skill").join(file.path.as_str()), &file.bytes, mode)
         })
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::thread::clear_ambient_capability_set;
 
 use super::paths::is_program;
 use super::{During, Error, HOST_DIR, init, sys, system, toolchains};
@@ -61,6 +62,8 @@ impl Bwrap {
         let program = File::open("/proc/self/exe").during("open skillkey's own program")?;
         command.args(["--", "/proc/self/fd/1", init::ARGUMENT]);
         command.stdin(theirs).stdout(program).stderr(Stdio::piped());
+        // Some desktop sessions hand one down, and bubblewrap will not start with any.
+        clear_ambient_capability_set().during("drop inherited capabilities")?;
         // Otherwise Ctrl-C would end bubblewrap and leave the command no say.
         let child = sys::with_signals_blocked(|| command.env_clear().spawn());
         let child = child.during("start bubblewrap")?;
@@ -122,6 +125,10 @@ fn explain(said: &str, restriction: Option<Restriction>) -> Error {
              (Kubernetes: `procMount: Unmasked`)"
                 .to_owned(),
         ),
+        _ if said.contains("remount recursively") || said.contains("apply mount flags") => (
+            "one of this machine's mounts is out of reach, and bubblewrap visits them all",
+            "unmount it, mount it `nosuid`, or use bubblewrap 0.13 or later".to_owned(),
+        ),
         _ if said.contains("setuid") || said.contains("--cap-add") => (
             "this bubblewrap is setuid, and so keeps no capabilities for the sandbox's init",
             "install a bubblewrap that uses user namespaces".to_owned(),
@@ -164,6 +171,7 @@ mod tests {
             (no_namespace, Some(Container), "seccomp profile"),
             (no_namespace, Some(Setting("a.b", "1")), "sysctl a.b=1"),
             ("bwrap: Can't mount proc on /proc: Operation not permitted", None, "systempaths"),
+            ("bwrap: Unable to remount recursively with correct flags", None, "nosuid"),
             ("bwrap: Unknown option --as-pid-1", Some(Container), "bubblewrap 0.6"),
         ];
         for (said, restriction, fix) in cases {

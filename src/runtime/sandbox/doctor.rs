@@ -1,8 +1,12 @@
 //! Trying each layer of the sandbox.
 
-use std::fs;
+use std::{fs, thread};
 
-use super::{Empty, Error, boot, bwrap, sys};
+use libc::{BPF_RET, SECCOMP_RET_ALLOW, sock_filter};
+use rustix::io::Errno;
+use rustix::thread::set_no_new_privs;
+
+use super::{During, Empty, Error, boot, bwrap, sys};
 
 pub struct Check {
     pub name: &'static str,
@@ -37,14 +41,24 @@ pub fn no_landlock(needed_for: &str) -> Error {
     )
 }
 
+pub fn no_seccomp(error: Errno) -> Error {
+    let (why, fix) = match error {
+        Errno::BUSY => (
+            "another program already answers this process's system calls".to_owned(),
+            "start skillkey outside that program; under WSL, set `networkingMode=nat`",
+        ),
+        _ => (error.to_string(), "use Linux 5.15 or later, built with CONFIG_SECCOMP_FILTER"),
+    };
+    Error::new(format!("cannot install a seccomp filter: {why}"), fix)
+}
+
 fn seccomp() -> Result<String, Error> {
-    let actions = fs::read_to_string("/proc/sys/kernel/seccomp/actions_avail").unwrap_or_default();
-    if !actions.contains("user_notif") {
-        return Err(Error::new(
-            "the kernel has no seccomp filters with user notification",
-            "use Linux 5.15 or later, built with CONFIG_SECCOMP_FILTER",
-        ));
-    }
+    // A filter ends with its thread.
+    let trial = thread::spawn(|| {
+        let allow_all = sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: SECCOMP_RET_ALLOW };
+        set_no_new_privs(true).and_then(|()| sys::install_filter(&[allow_all]))
+    });
+    trial.join().or(Err("it panicked")).during("try seccomp")?.map_err(no_seccomp)?;
     if fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
         .is_ok_and(|scope| scope.trim() == "3")
     {

@@ -96,12 +96,18 @@ pub fn is_pending(signal: Signal) -> bool {
     }
 }
 
+/// A parent that ignores `SIGCHLD` passes that on. No child's status could then be had, and
+/// bubblewrap before 0.11.1 would wait for ever.
+pub fn expect_children() {
+    // SAFETY: the default action is always valid.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
 /// Blocks every signal. The descriptor is readable while `SIGCHLD` is pending.
 pub fn watch_children() -> Result<OwnedFd, Errno> {
     set_signal_mask(&signal_set(1..=libc::SIGRTMAX()));
-    // SAFETY: the default action is always valid, and nothing else owns the new descriptor.
+    // SAFETY: the set is valid for the call, and nothing else owns the new descriptor.
     unsafe {
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         let fd = checked(libc::signalfd(-1, &signal_set([libc::SIGCHLD]), libc::SFD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(fd as RawFd))
     }
@@ -203,6 +209,13 @@ pub fn receive_call(listener: impl AsFd) -> Result<seccomp_notif, Errno> {
         checked(libc::ioctl(raw(&listener), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call))?;
         Ok(call)
     }
+}
+
+/// Fails once the caller has stopped waiting.
+pub fn check_call(listener: impl AsFd, id: u64) -> Result<(), Errno> {
+    // SAFETY: the request reads exactly this number.
+    checked(unsafe { libc::ioctl(raw(&listener), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) })
+        .map(drop)
 }
 
 pub fn answer_call(listener: impl AsFd, answer: &seccomp_notif_resp) -> Result<(), Errno> {

@@ -129,3 +129,15 @@ fn a_retry_gets_the_stored_outcome_or_learns_that_there_is_none() {
     stuck().run().exits(125).says("outcome unknown");
     assert_eq!(project.read("log"), "ran\nstuck\n");
 }
+
+#[test]
+fn a_host_that_ignores_its_children_can_start_a_run_that_is_tied_to_a_commit() {
+    let project = Project::repository();
+    let run = project.shell(&[], RELEASE);
+    let mut host = Command::new("env");
+    host.arg("--ignore-signal=CHLD").arg(run.get_program()).args(run.get_args());
+    host.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    host.current_dir(&project.root).run().exits(125).says("approval_required");
+    project.approve();
+    host.run().exits(7);
+}

@@ -121,7 +121,22 @@ fn without_landlock_a_run_that_needs_it_is_refused_and_others_are_confined() {
 #[test]
 fn without_seccomp_nothing_starts() {
     as_each_user(|case| {
-        let run = failing(libc::SYS_seccomp, None, libc::ENOSYS, case.skill(SHELL).sh("echo ran"));
-        assert_eq!(run.exits(125).says("seccomp").stdout, "");
+        for (error, fix) in [(libc::ENOSYS, "CONFIG_SECCOMP_FILTER"), (libc::EBUSY, "WSL")] {
+            assert_refused(case, fix, |arguments| {
+                failing(libc::SYS_seccomp, None, error, skillkey(case, arguments))
+            });
+        }
+    });
+}
+
+#[test]
+fn a_capability_that_the_session_hands_down_stops_nothing_and_reaches_no_skill() {
+    as_each_user(|case| {
+        // An ordinary user can come by one only in a user namespace.
+        let session = "--user --map-user=1000 --map-group=1000 --keep-caps";
+        let mut run = case.command("unshare");
+        run.args(session.split(' ')).arg(case.binary()).arg("run").arg(case.skill(SHELL).dir);
+        let status = run.args(["--", "cat", "/proc/self/status"]).run().exits(0);
+        status.says("CapAmb:\t0000000000000000").says("CapPrm:\t0000000000000000");
     });
 }

@@ -108,14 +108,20 @@ impl Held {
         id.and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or(Errno::SRCH)
     }
 
-    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+    fn read_some(&self, address: u64, buffer: &mut [u8]) -> Result<usize, Errno> {
         let read = sys::read_memory(self.thread, address, buffer)?;
+        // A caller that a signal has sent on its way may have put other data there.
+        sys::check_call(&self.listener, self.id).map(|()| read)
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Errno> {
+        let read = self.read_some(address, buffer)?;
         if read == buffer.len() { Ok(()) } else { Err(Errno::FAULT) }
     }
 
     pub fn text(&self, address: u64) -> Result<PathBuf, Errno> {
         let mut bytes = [0; libc::PATH_MAX as usize];
-        let read = sys::read_memory(self.thread, address, &mut bytes)?;
+        let read = self.read_some(address, &mut bytes)?;
         let end = memchr::memchr(0, &bytes).filter(|&end| end < read).ok_or(Errno::NAMETOOLONG)?;
         Ok(OsStr::from_bytes(bytes.split_at(end).0).into())
     }

@@ -22,7 +22,7 @@ use rustix::thread::{
 use super::limits::OWN_THREADS;
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::sys::{self, Listener};
-use crate::runtime::sandbox::{During, Error};
+use crate::runtime::sandbox::{During, Error, doctor};
 
 pub fn command(plan: &Plan, program: &Path, [input, output, errors]: [OwnedFd; 3]) -> Command {
     let mut command = Command::new(program);
@@ -91,5 +91,5 @@ fn confine(landlock: Option<RulesetCreated>, filter: &[sock_filter]) -> Result<L
     {
         return Err("the kernel ignored the rules").during("apply Landlock");
     }
-    sys::install_filter(filter).during("install the seccomp filter")
+    sys::install_filter(filter).map_err(doctor::no_seccomp)
 }
