@@ -1,5 +1,7 @@
 -- For both databases. Times are milliseconds since 1970 in UTC, and flags are 0 or 1.
 
+CREATE INDEX ledger_by_time ON ledger (at);
+CREATE INDEX ledger_by_actor ON ledger (actor, seq);
 CREATE INDEX ledger_by_kind ON ledger (kind, seq);
 CREATE INDEX ledger_by_skill ON ledger (skill_id, seq) WHERE skill_id IS NOT NULL;
 CREATE INDEX ledger_by_credential ON ledger (credential_id, seq) WHERE credential_id IS NOT NULL;

@@ -57,8 +57,8 @@ impl Store {
                 first.close().await.map_err(unavailable)?;
             }
         }
-        let pool = |size| Arc::new(Pool::new(&address, size));
-        Ok(Self { readers: pool(READERS), writer: Writer::start(pool(1), seal.clone()), seal })
+        let writer = Writer::start(Pool::new(address.clone(), 1).into(), seal.clone());
+        Ok(Self { readers: Pool::new(for_reading(address), READERS).into(), writer, seal })
     }
 
     /// Each query sees what was committed before it.
@@ -80,6 +80,14 @@ fn sqlite_options(file: &Path) -> SqliteConnectOptions {
         .synchronous(SqliteSynchronous::Full)
         .statement_cache_capacity(STATEMENTS)
         .disable_statement_logging()
+}
+
+/// Each write empties the readers' page caches, so large ones would only hold memory.
+fn for_reading(address: Address) -> Address {
+    match address {
+        Address::Sqlite(options) => Address::Sqlite(options.pragma("cache_size", "64")),
+        postgres => postgres,
+    }
 }
 
 fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {

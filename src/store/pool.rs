@@ -125,12 +125,8 @@ pub(super) struct Loan {
 }
 
 impl Pool {
-    pub fn new(address: &Address, size: usize) -> Self {
-        Self {
-            address: address.clone(),
-            places: Semaphore::new(size).into(),
-            idle: Mutex::default(),
-        }
+    pub fn new(address: Address, size: usize) -> Self {
+        Self { address, places: Semaphore::new(size).into(), idle: Mutex::default() }
     }
 
     pub async fn lend(&self) -> Result<Loan> {

@@ -119,6 +119,13 @@ fn filters_select_and_a_filtered_export_is_signed_as_an_excerpt() {
     assert_eq!(list(&["--kind", "credential_issued"]).len(), 2);
     assert!(list(&["--skill", "git"]).iter().all(|entry| entry["skill_id"] == "git"));
     assert_eq!([list(&["--until", &between]), list(&["--since", &between])].concat(), list(&[]));
+    assert_eq!(kinds(&list(&["--actor", "ci", "--kind", issuance[1]])), issuance[1..]);
+    assert_eq!(kinds(&list(&["--actor", "ci", "--since", &between])).last().unwrap(), issuance[1]);
+    for nothing in [["--since", "2999-01-01"], ["--until", "2001-01-01"], ["--actor", "nobody"]] {
+        assert_eq!(list(&nothing), [] as [Value; 0]);
+    }
+    let exported = world.run(["ledger", "export", "--until", &between]).exits(0).stdout;
+    assert_eq!(exported.lines().count(), list(&["--until", &between]).len() + 1);
     let page = world.json(["ledger", "list", "--limit", "3"]);
     assert_eq!(
         [list(&["--before", &page["next"].to_string()]), list(&["--limit", "3"])].concat(),
