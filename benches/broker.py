@@ -47,6 +47,10 @@ class Broker:
         return environment(self.folder / "home", SKILLKEY_ADDR=address, SKILLKEY_TOKEN=self.key)
 
     @property
+    def pids(self) -> dict[str, int]:
+        return {"broker": self.pid, "Vault": self.vault.pid}
+
+    @property
     def workspace(self) -> Path:
         return self.folder / "workspace"
 

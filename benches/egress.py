@@ -4,9 +4,10 @@ import shutil
 import statistics
 import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from .broker import start_broker
+from .broker import Broker, start_broker
 from .measure import (
     Absolute,
     Relative,
@@ -19,6 +20,7 @@ from .measure import (
     peak_megabytes,
 )
 from .sandboxes import ALLOW_HOST, HOST, Sandbox, peers, skillkey, stand_in
+from .system import free_port, server
 from .upstream import start_nginx
 from .vault import start_vault
 
@@ -61,11 +63,25 @@ def supervisor_megabytes(sandbox: Sandbox) -> tuple[float, float]:
         return peak_megabytes(supervisor.pid), memory(supervisor.pid, "RssAnon")
 
 
+def unconfined(broker: Broker, port: int) -> Sandbox:
+    return Sandbox([], broker.env, broker.workspace, f"https://localhost:{port}")
+
+
+@contextmanager
+def bare_relay(broker: Broker, to: int) -> Iterator[Sandbox]:
+    """What any process between client and server costs, even one that decides nothing."""
+    port = free_port()
+    ends = f"TCP-LISTEN:{port},bind=127.0.0.1,fork,nodelay", f"TCP:127.0.0.1:{to},nodelay"
+    with server(["socat", *ends], broker.env, port):
+        yield unconfined(broker, port)
+
+
 def rows(size: Size) -> Iterator[Row]:
     with (
         start_nginx(bulk_bytes=size.of(500, 50) * 10**6) as upstream,
         start_vault() as vault,
         start_broker(vault) as broker,
+        bare_relay(broker, upstream.port) as relay,
     ):
         shutil.copy(upstream.ca, broker.workspace)
         manifest = {**ALLOW_HOST, "shell": True, "files": {"read": ["${WORKSPACE}"]}}
@@ -74,13 +90,12 @@ def rows(size: Size) -> Iterator[Row]:
         sandboxes = {
             "tunnelled": skillkey(broker, broker.add("tunnelled", manifest), *upstream.run_options),
             **peers(broker, upstream.port),
-            "direct": Sandbox(
-                [], broker.env, broker.workspace, f"https://localhost:{upstream.port}"
-            ),
+            "direct": unconfined(broker, upstream.port),
         }
 
         small = {n: partial(request_microseconds, s, PLAIN, "/small") for n, s in sandboxes.items()}
         small["injected"] = partial(request_microseconds, injected, WITH_KEY, "/private")
+        small["a bare relay"] = partial(request_microseconds, relay, PLAIN, "/small")
         times = interleave(size.of(15, 3), small)
         bulk = {name: partial(megabytes_a_second, sandbox) for name, sandbox in sandboxes.items()}
         speeds = interleave(size.of(7, 3), bulk)

@@ -129,6 +129,13 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
+def cpu_spent(pids: Mapping[str, int], work: Callable[[], object]) -> dict[str, float]:
+    """The seconds that each process takes meanwhile."""
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+    work()
+    return {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+
+
 def descriptors(pid: int) -> int:
     # Only root may list the broker's. From Linux 6.2 on, the folder's size is their number.
     folder = Path(f"/proc/{pid}/fd")

@@ -1,15 +1,17 @@
 """A full reconciliation, and the broker's memory with all those tokens live."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 from .broker import Broker, start_broker
 from .measure import (
     Absolute,
+    Breakdown,
     Relative,
     Row,
     Size,
     at_most,
+    cpu_spent,
     interleave,
     milliseconds,
     peak_megabytes,
@@ -18,6 +20,7 @@ from .system import one_by_one
 from .vault import Vault, start_vault
 
 SKILLS = 20
+WALK = "an accessor walk"
 
 
 def accessor_walk(vault: Vault) -> None:
@@ -31,7 +34,8 @@ def reconcile(broker: Broker, tokens: int, status: str) -> None:
         raise RuntimeError(f"expected {tokens} live tokens and a {status} report: {report}")
 
 
-def compare(size: Size, tokens: int, audit: bool) -> tuple[dict[str, float], float]:
+def compare(size: Size, tokens: int, audit: bool) -> Generator[Row, None, float]:
+    """Returns the broker's peak memory."""
     with (
         start_vault(audit=audit) as bare,
         start_vault(audit=audit) as vault,
@@ -42,19 +46,21 @@ def compare(size: Size, tokens: int, audit: bool) -> tuple[dict[str, float], flo
         bare.bare_mint().repeat(tokens)
         broker.wait_until_idle()
         ours = partial(reconcile, broker, tokens, "clean" if audit else "partial")
-        ways = {
-            "skillkey": partial(milliseconds, ours),
-            "an accessor walk": partial(milliseconds, partial(accessor_walk, bare)),
-        }
-        return interleave(size.of(3, 1), ways), peak_megabytes(broker.pid)
+        walk = partial(accessor_walk, bare)
+        ways = {"skillkey": partial(milliseconds, ours), WALK: partial(milliseconds, walk)}
+        times = interleave(size.of(3, 1), ways)
+        how = "and their use counters" if audit else "with no audit log"
+        work = f"Reconcile {tokens:,} live tokens {how}"
+        yield Relative(work, times.pop("skillkey"), "ms", at_most(0.5), WALK, times)
+        if audit:
+            spent = cpu_spent(broker.pids, ours), cpu_spent({"Vault in the walk": bare.pid}, walk)
+            yield Breakdown("CPU for that", "s", *spent)
+        return peak_megabytes(broker.pid)
 
 
 def rows(size: Size) -> Iterator[Row]:
     tokens, peaks = size.of(10_000, 1000), []
-    for audit, how in (True, "and their use counters"), (False, "with no audit log"):
-        times, peak = compare(size, tokens, audit)
-        peaks.append(peak)
-        work, ours = f"Reconcile {tokens:,} live tokens {how}", times.pop("skillkey")
-        yield Relative(work, ours, "ms", at_most(0.5), "an accessor walk", times)
+    for audit in True, False:
+        peaks.append((yield from compare(size, tokens, audit)))
     work = f"Broker's peak memory with {tokens:,} live tokens"
     yield Absolute(work, max(peaks), "MB", at_most(64))

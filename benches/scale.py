@@ -13,7 +13,7 @@ from .console import load
 from .database import KINDS, bytes_stored, new_database
 from .fleet import Caller, for_each
 from .ledger import fill
-from .measure import Size, cpu_seconds, peak_megabytes, resident_megabytes
+from .measure import Size, cpu_seconds, cpu_spent, peak_megabytes, resident_megabytes
 from .probes import Probes, examples
 from .reconcile import reconcile
 from .sheet import Sheet, table
@@ -73,6 +73,11 @@ def idle(broker: Broker, seconds: int, sheet: Sheet) -> None:
     broker.wait_until_idle()
 
 
+def note_cpu(broker: Broker, sheet: Sheet, title: str, work: Callable[[], object]) -> None:
+    for name, seconds in cpu_spent(broker.pids, work).items():
+        sheet.note(f"{title}: {name}'s CPU", seconds, "s")
+
+
 def measure(installed: Broker, database: str | None, skills: int, size: Size, sheet: Sheet) -> None:
     say(sheet, "filling")
     with installed.replica() as broker:
@@ -91,13 +96,15 @@ def measure(installed: Broker, database: str | None, skills: int, size: Size, sh
         say(sheet, "timing")
         probes = Probes(broker, sheet, found)
         rounds = [*probes.reads(), probes.life_of_a_skill] * size.of(3, 1)
+        check = partial(sheet.time, "`reconcile`", partial(reconcile, broker, skills, "clean"))
+        revoke_all = partial(probes.revoke, "Revoke all", "all")
         steps: list[Callable[[], object]] = [
             *rounds,
-            partial(sheet.time, "`reconcile`", partial(reconcile, broker, skills, "clean")),
+            partial(note_cpu, broker, sheet, "`reconcile`", check),
             probes.whole_ledger,
             partial(probes.runs_at_once, skills // size.of(100, 50)),
             lambda: sheet.note("Broker's peak memory so far", peak_megabytes(broker.pid), "MB"),
-            partial(probes.revoke, "Revoke all", "all"),
+            partial(note_cpu, broker, sheet, "Revoke all", revoke_all),
             lambda: sheet.note("Broker's peak memory after that", peak_megabytes(broker.pid), "MB"),
         ]
         for step in steps:

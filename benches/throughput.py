@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from .broker import Broker, start_broker
-from .measure import Breakdown, Relative, Row, Size, at_least, cpu_seconds, interleave
+from .measure import Breakdown, Relative, Row, Size, at_least, cpu_spent, interleave
 from .system import Call
 from .vault import start_vault
 from .wrk import wrk
@@ -29,9 +29,9 @@ def rates(size: Size, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, 
 
 def cpu_microseconds(size: Size, call: Call, pids: Mapping[str, int]) -> dict[str, float]:
     """What each process spends on one call."""
-    before, seconds = {name: cpu_seconds(pid) for name, pid in pids.items()}, size.of(2, 1)
-    calls = per_second(call, seconds) * seconds
-    return {name: (cpu_seconds(pid) - before[name]) / calls * 1e6 for name, pid in pids.items()}
+    seconds, rate = size.of(2, 1), []
+    spent = cpu_spent(pids, lambda: rate.append(per_second(call, seconds)))
+    return {name: total / (rate[0] * seconds) * 1e6 for name, total in spent.items()}
 
 
 def rows(size: Size) -> Iterator[Row]:
@@ -49,8 +49,7 @@ def rows(size: Size) -> Iterator[Row]:
             others = rates(size, calls, broker)
             broker.wait_until_idle()
             alone = cpu_microseconds(size, calls["bare Vault"], {"bare Vault": bare.pid})
-            pids = {"broker": broker.pid, "Vault": vault.pid}
-            spent = cpu_microseconds(size, calls["skillkey"], pids)
+            spent = cpu_microseconds(size, calls["skillkey"], broker.pids)
         work, ours = f"Tokens a second, Vault {where}", others.pop("skillkey")
         yield Relative(work, ours, "/s", at_least(share), "bare Vault", others)
         yield Breakdown("CPU for each of those tokens", "µs", spent, alone)
