@@ -1,6 +1,12 @@
 //! What a skill sees.
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+
+use rustix::net::{AddressFamily, SocketType, socket};
 
 use super::case::{PATH, Running, SHELL, WRITER, as_each_user, text};
 use crate::support::Run;
@@ -102,6 +108,30 @@ fn a_stream_gives_no_more_than_it_was_opened_for() {
         run.stdin(open("input")).stdout(output).run().exits(0);
         assert_eq!([case.read("input"), case.read("output")], ["kept\n"; 2]);
         skill.sh("true").stdin(open(".")).run().exits(125).says("is a folder");
+    });
+}
+
+#[test]
+fn a_socket_passes_as_a_stream_only_if_it_is_bound_to_its_peer_for_good() {
+    as_each_user(|case| {
+        let (skill, listener) = (case.skill(SHELL), TcpListener::bind("127.0.0.1:0").unwrap());
+        let loose: [OwnedFd; 4] = [
+            TcpStream::connect(listener.local_addr().unwrap()).unwrap().into(),
+            UdpSocket::bind("127.0.0.1:0").unwrap().into(),
+            UnixDatagram::pair().unwrap().0.into(),
+            socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap(),
+        ];
+        for socket in loose {
+            let as_output = skill.sh("true").stdout(socket.try_clone().unwrap()).run();
+            for refused in [as_output, skill.sh("true").stdin(socket).run()] {
+                refused.exits(125).says("the host's network");
+            }
+        }
+        // As Node and systemd's journal give them.
+        let (mut ours, theirs) = UnixStream::pair().unwrap();
+        ours.write_all(b"through").unwrap();
+        drop(ours);
+        skill.sh("cat").stdin(OwnedFd::from(theirs)).run().exits(0).says("through");
     });
 }
 

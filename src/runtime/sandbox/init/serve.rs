@@ -31,6 +31,13 @@ pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error>
         let cause = "a standard stream is a folder, which would lead out of the sandbox";
         return Err(Error::new(cause, "redirect it to a file"));
     }
+    if streams.iter().any(sockets::can_be_pointed_elsewhere) {
+        let cause = "a standard stream is a socket that could be turned on the host's network";
+        return Err(Error::new(
+            cause,
+            "put a pipe between them, as in `cat | skillkey run … | cat`",
+        ));
+    }
     let has_terminal = streams.iter().any(isatty);
     if !has_terminal {
         job::leave_terminal()?;

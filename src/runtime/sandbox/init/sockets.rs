@@ -12,8 +12,8 @@ use std::path::Path;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, ioctl_fionbio};
-use rustix::net::sockopt::socket_type;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, listen, socketpair};
+use rustix::net::sockopt::{socket_domain, socket_type};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, getpeername, listen, socketpair};
 use rustix::stdio::stdin;
 
 use super::access::GUARDS_SOCKETS;
@@ -43,6 +43,17 @@ pub fn hand_out(plan: &Plan) -> Result<(), Error> {
     let bound =
         plan.tcp.iter().map(|at| (at, tcp(at))).chain(plan.udp.iter().map(|at| (at, udp(at))));
     bound.into_iter().try_for_each(|(at, bound)| bound.during(format_args!("listen on {at}")))
+}
+
+/// A socket stays in the network where it was made. Only a connected Unix socket that is not for
+/// datagrams is bound to its peer for good.
+pub fn can_be_pointed_elsewhere(stream: &OwnedFd) -> bool {
+    match socket_domain(stream) {
+        Ok(AddressFamily::UNIX) => {
+            socket_type(stream) == Ok(SocketType::DGRAM) || getpeername(stream).is_err()
+        }
+        other => other != Err(Errno::NOTSOCK),
+    }
 }
 
 pub fn rules() -> Vec<Rule> {
