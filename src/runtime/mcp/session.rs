@@ -49,6 +49,8 @@ pub struct Session {
 
 enum Awaited {
     Anything,
+    /// The server may end it with a notification instead of an answer.
+    Subscription,
     Capabilities,
     Tools,
     Call(Option<Box<Approved>>),
@@ -106,13 +108,8 @@ impl Session {
                 return Step::Drop;
             }
             Message::Notification { method, params } if method == "notifications/cancelled" => {
-                let id = params.and_then(|params| field::<Id>(params, "requestId"));
                 // An approved call may finish all the same, and its outcome is worth having.
-                let is_approved = |it: &Awaited| matches!(it, Awaited::Call(Some(_)));
-                let mut awaited = lock(&self.awaited);
-                if let Some(id) = id.filter(|id| !awaited.get(id).is_some_and(is_approved)) {
-                    awaited.remove(&id);
-                }
+                self.cancel_if(params, |it| !matches!(it, Awaited::Call(Some(_))));
             }
             Message::Notification { .. } | Message::Response { .. } => {}
         }
@@ -129,7 +126,8 @@ impl Session {
         match method {
             _ if is_taken => Err(refuse(INVALID_REQUEST, "an open request has this ID")),
             _ if open >= MAX_AWAITED => Err(refuse(INTERNAL_ERROR, "too many requests are open")),
-            "ping" | "logging/setLevel" | "subscriptions/listen" => Ok(Awaited::Anything),
+            "ping" | "logging/setLevel" => Ok(Awaited::Anything),
+            "subscriptions/listen" => Ok(Awaited::Subscription),
             "initialize" | "server/discover" => Ok(Awaited::Capabilities),
             "tools/list" => Ok(Awaited::Tools),
             "tools/call" => match object(params.map_or("{}", RawValue::get).as_bytes()) {
@@ -163,6 +161,10 @@ impl Session {
             Message::Notification { method, .. } if !is_among(&method, &SERVER_NOTIFICATIONS) => {
                 Step::Drop
             }
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                self.cancel_if(params, |it| matches!(it, Awaited::Subscription));
+                Step::Pass(bytes.into())
+            }
             Message::Request { .. }
             | Message::Notification { .. }
             | Message::Response { id: None, result: None } => Step::Pass(bytes.into()),
@@ -170,6 +172,14 @@ impl Session {
                 let Some((id, awaited)) = self.take_awaited(id) else { return Step::Drop };
                 Step::Pass(self.review(&id, awaited, result).map_or(bytes.into(), Into::into))
             }
+        }
+    }
+
+    fn cancel_if(&self, params: Option<&RawValue>, is_over: fn(&Awaited) -> bool) {
+        let id = params.and_then(|params| field::<Id>(params, "requestId"));
+        let mut awaited = lock(&self.awaited);
+        if let Some(id) = id.filter(|id| awaited.get(id).is_some_and(is_over)) {
+            awaited.remove(&id);
         }
     }
 
@@ -199,7 +209,9 @@ impl Session {
                 }
                 return refusal;
             }
-            (Awaited::Anything | Awaited::Call(None), _) | (_, None) => return refusal,
+            (Awaited::Anything | Awaited::Subscription | Awaited::Call(None), _) | (_, None) => {
+                return refusal;
+            }
             (Awaited::Capabilities, Some(answer)) => {
                 narrowed(answer, "capabilities", |all: &mut Fields| {
                     all.retain(|name, _| CAPABILITIES.contains(&name.as_str()));

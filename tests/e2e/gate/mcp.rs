@@ -259,3 +259,14 @@ fn an_approved_call_whose_answer_cannot_be_read_still_gets_an_outcome() {
         assert!(text(&project.view(&approved)["outcome"]["note"]).contains("malformed or too"));
     }
 }
+
+#[test]
+fn a_server_can_cancel_a_subscription_and_no_other_request() {
+    let (_project, mut wire) = Wire::to_mirror();
+    let say = [r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#];
+    for (method, is_still_open) in [("subscriptions/listen", false), ("tools/call", true)] {
+        let notice = wire.ask(look(1, json!({"say": say})).replace("tools/call", method));
+        assert_eq!(notice["method"], "notifications/cancelled");
+        assert_eq!(wire.ask(look(1, json!({})))["error"].is_object(), is_still_open);
+    }
+}
