@@ -180,8 +180,9 @@ async fn direct(
             return Err(Failure::usage("--direct takes a skill or --all"));
         }
     };
+    let vault = Vault::from_env("the responder's")?;
     let receipt =
-        revoke_directly(&Vault::from_env("the responder's")?, prefix, target, reason).await?;
+        waiting("cutting access", revoke_directly(&vault, prefix, target, reason)).await?;
     output.report(&receipt, |page| describe(page, &receipt))?;
     note(
         "when the broker is back it locks the skill and completes this receipt, with what to rotate",

@@ -1,6 +1,6 @@
 //! `skillkey ledger export`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde_json::{Map, Value};
 
@@ -43,7 +43,8 @@ enum Format {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let client = Client::from_env()?;
     let mut download = client.export(&args.filter.into()).await?;
-    let progress = progress("exporting entries");
+    // On a terminal, the entries themselves show the progress.
+    let progress = (!io::stdout().is_terminal()).then(|| progress("exporting entries"));
     let (mut unended, mut is_closed, mut out) = (Vec::new(), false, Vec::new());
     if args.format == Format::Csv {
         // The byte-order mark tells a spreadsheet that the text is UTF-8.
@@ -62,7 +63,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             Format::Jsonl => out.extend_from_slice(lines.as_bytes()),
             Format::Csv => write_csv(&lines, &mut out).map_err(write_failure)?,
         }
-        progress.inc(memchr::memchr_iter(b'\n', lines.as_bytes()).count() as u64);
+        progress.iter().for_each(|progress| progress.inc(lines.lines().count() as u64));
         match io::stdout().write_all(&std::mem::take(&mut out)) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             written => written.map_err(write_failure)?,

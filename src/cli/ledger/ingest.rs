@@ -66,6 +66,7 @@ impl Shipper {
     async fn ship(&mut self, source: impl AsyncRead + Unpin, name: &Path) -> Result<(), Failure> {
         let (mut source, progress) =
             (BufReader::with_capacity(1 << 18, source), progress("sending lines"));
+        let note = |text: String| progress.suspend(|| note(text));
         let (mut batch, mut line, mut is_too_long) = (Vec::new(), Vec::new(), false);
         loop {
             let mut limited = (&mut source).take(MAX_LINE_BYTES.saturating_sub(line.len() as u64));
@@ -74,10 +75,7 @@ impl Shipper {
             let read = read.transpose().map_err(cannot_read(name))?;
             if line.len() as u64 >= MAX_LINE_BYTES && !line.ends_with(b"\n") {
                 if !std::mem::replace(&mut is_too_long, true) {
-                    note(format_args!(
-                        "passing over a line of more than {} MB",
-                        MAX_LINE_BYTES >> 20
-                    ));
+                    note(format!("passing over a line of more than {} MB", MAX_LINE_BYTES >> 20));
                     batch.extend(crate::vault::audit::stand_in(&line));
                 }
                 line.clear();
@@ -86,7 +84,7 @@ impl Shipper {
             let at_end = read.is_some() && !line.ends_with(b"\n");
             // A file that Vault is writing to can end within a line.
             if at_end && !line.trim_ascii_end().ends_with(b"}") && line.starts_with(b"{") {
-                note(format_args!("{} ends within a line, which was left out", name.display()));
+                note(format!("{} ends within a line, which was left out", name.display()));
                 line.clear();
             }
             if read.is_some() && std::mem::take(&mut is_too_long) {

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use serde_json::{Map, Value};
 
-use super::output::note;
+use super::output::{note, progress};
 use super::{Failure, Output};
 use crate::api::{LedgerFilter, Recovery};
 use crate::client::Client;
@@ -134,7 +134,7 @@ async fn recover(export: &std::path::Path, output: Output) -> Result<(), Failure
     })?;
     let mut recovered = Recovery { revocations: Vec::new() };
     // Each reason can be 16 KB, and a body 1 MB.
-    for chunk in revocations.chunks(32) {
+    for chunk in progress("sending batches").wrap_iter(revocations.chunks(32)) {
         recovered
             .revocations
             .extend(client.recover(&Recovery { revocations: chunk.to_vec() }).await?.revocations);

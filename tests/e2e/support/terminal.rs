@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 
+use regex::Regex;
 use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::{Process, eventually};
+use super::{Process, wait_for};
 
 pub struct Terminal {
     pub keys: File,
@@ -34,13 +35,19 @@ impl Terminal {
 
     #[track_caller]
     pub fn shows(&mut self, words: &str) -> &mut Self {
-        eventually(&format!("the terminal shows `{words}`"), || {
+        self.shows_like(&regex::escape(words))
+    }
+
+    #[track_caller]
+    pub fn shows_like(&mut self, pattern: &str) -> &mut Self {
+        let pattern = Regex::new(pattern).unwrap();
+        let end = wait_for(&format!("the terminal shows `{pattern}`"), || {
             let known = self.screen.len();
             let _ = self.keys.read_to_string(&mut self.screen);
             eprint!("{}", &self.screen[known..]);
-            self.screen.contains(words)
+            pattern.find(&self.screen).map(|found| found.end())
         });
-        self.screen = self.screen.split_once(words).unwrap().1.to_owned();
+        self.screen.drain(..end);
         self
     }
 }
