@@ -118,7 +118,10 @@ class Probes:
             self.sheet.time("Revoke their skill, until all have exited", stop)
 
 
-def examples(ordinary: Skill, busy: Skill, issued: Any, revocation: Any) -> dict[str, str]:
+def examples(
+    broker: Broker, ordinary: Skill, busy: Skill, issued: Any, revocation: Any
+) -> dict[str, str]:
+    half = broker.call("GET", "ledger/head").once()["size"] // 2
     return {
         "ID": ordinary.id,
         "HASH": ordinary.hash,
@@ -128,6 +131,7 @@ def examples(ordinary: Skill, busy: Skill, issued: Any, revocation: Any) -> dict
         "ACCESSOR": issued["accessor"],
         "REVOCATION": revocation["revocation_id"],
         "PAST": "2000-01-01",
+        "MIDWAY": broker.call("GET", f"ledger?before={half}&limit=1").once()["entries"][0]["at"],
         "FUTURE": "2999-01-01",
     }
 
@@ -171,6 +175,8 @@ COMMANDS = [
     "ledger list --actor nobody",
     "ledger list --since FUTURE",
     "ledger list --until PAST",
+    "ledger list --until MIDWAY",
+    "ledger list --actor admin --kind approval_granted",
     "ledger export --skill ID",
     "ledger checkpoint",
 ]

@@ -56,7 +56,7 @@ def grow(broker: Broker, database: str | None, skills: int, sheet: Sheet) -> dic
     for_each(broker, Caller.operate, fleet)
     lacking = 100 * skills - broker.call("GET", "ledger/head").once()["size"]
     weigh("a ledger entry", lacking, partial(fill, broker, lacking, busy))
-    return examples(ordinary, busy, issued[0], revocations[0])
+    return examples(broker, ordinary, busy, issued[0], revocations[0])
 
 
 def idle(broker: Broker, seconds: int, sheet: Sheet) -> None:

@@ -1,6 +1,5 @@
 -- For both databases. Times are milliseconds since 1970 in UTC, and flags are 0 or 1.
 
-CREATE INDEX ledger_by_time ON ledger (at);
 CREATE INDEX ledger_by_actor ON ledger (actor, seq);
 CREATE INDEX ledger_by_kind ON ledger (kind, seq);
 CREATE INDEX ledger_by_skill ON ledger (skill_id, seq) WHERE skill_id IS NOT NULL;
@@ -207,7 +206,7 @@ CREATE INDEX operations_by_skill ON operations (skill_id, proposed_at);
 CREATE INDEX operations_pending ON operations (expires_at) WHERE status = 'pending';
 
 -- Summaries of the ledger, made behind it so that issuance never waits for them. They hold nothing
--- of their own: empty all four and the broker builds them again.
+-- of their own: empty all five and the broker builds them again.
 CREATE TABLE summary_progress (
     only_row BIGINT PRIMARY KEY,
     next_seq BIGINT NOT NULL
@@ -233,6 +232,12 @@ CREATE TABLE summary_paths (
     first_at  BIGINT NOT NULL,
     last_at   BIGINT NOT NULL,
     PRIMARY KEY (path, skill_id, operation, allowed)
+);
+
+CREATE TABLE summary_times (
+    first_seq BIGINT PRIMARY KEY, -- of a block of entries
+    earliest  BIGINT NOT NULL,
+    latest    BIGINT NOT NULL
 );
 
 CREATE TABLE summary_topics (

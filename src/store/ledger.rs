@@ -1,7 +1,6 @@
 //! Appending to the ledger, and reading its entries and hashes.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use tlog_tiles::{Hash, record_hash};
 
@@ -11,10 +10,6 @@ use super::{Db, Result, Tx};
 use crate::api::{Code, LedgerFilter};
 use crate::ledger::{Actor, Entry, Event, Frontier, HashLocation, Subject, inclusion_path};
 use crate::time::Timestamp;
-
-/// Past every `seq`.
-const END: u64 = i64::MAX as u64;
-const MANY: u64 = 20_000;
 
 pub struct StoredEntry {
     pub seq: u64,
@@ -134,7 +129,7 @@ impl Db {
         filter: &LedgerFilter,
         limit: u32,
     ) -> Result<Vec<StoredEntry>> {
-        self.entries(filter, seq, "ASC", limit).await
+        self.entries(filter, Some(seq), "ASC", limit).await
     }
 
     /// Newest first.
@@ -143,54 +138,41 @@ impl Db {
         filter: &LedgerFilter,
         limit: u32,
     ) -> Result<Vec<StoredEntry>> {
-        self.entries(filter, 0, "DESC", limit).await
+        self.entries(filter, None, "DESC", limit).await
     }
 
     async fn entries(
         &mut self,
         filter: &LedgerFilter,
-        from: u64,
+        mut from: Option<u64>,
         order: &str,
         limit: u32,
     ) -> Result<Vec<StoredEntry>> {
-        let span = self.span_of_time(filter).await?;
-        let (from, before) = (span.start.max(from), span.end.min(filter.before.unwrap_or(END)));
-        let only = matching(filter).and("seq >=", Some(from)).and("seq <", Some(before));
+        let LedgerFilter { since, until, mut before, .. } = *filter;
+        if since.or(until).is_some() {
+            let seqs = self.seqs_between(since, until).await?;
+            from = from.max(Some(seqs.start));
+            before = Some(before.map_or(seqs.end, |before| before.min(seqs.end)));
+        }
+        let only = matching(filter).and("seq >=", from).and("seq <", before);
         let sql = format!(
             "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT {limit}",
             only.sql()
         );
         self.all(&sql, only.params).await
     }
-
-    /// The `seq`s among which the filter's times lie. Clocks can step back, so this takes a look at
-    /// each entry of those times, which pays only if they are few.
-    async fn span_of_time(&mut self, filter: &LedgerFilter) -> Result<Range<u64>> {
-        let only = Conditions::default().and("at >=", filter.since).and("at <", filter.until);
-        if only.params.is_empty() {
-            return Ok(0..END);
-        }
-        let sql = format!(
-            "SELECT count(*), coalesce(min(seq), 0), coalesce(max(seq) + 1, 0)
-             FROM (SELECT seq FROM ledger WHERE {} ORDER BY at LIMIT {MANY}) AS timely",
-            only.sql()
-        );
-        Ok(match self.first::<(u64, u64, u64)>(&sql, only.params).await? {
-            Some((..MANY, first, end)) => first..end,
-            _ => 0..END,
-        })
-    }
 }
 
-/// An expression keeps the database from an index that would serve the query worse than another.
 fn matching(filter: &LedgerFilter) -> Conditions {
-    let is_narrow = filter.skill_id.is_some() || filter.credential_id.is_some();
-    let actor = if is_narrow || filter.kind.is_some() { "actor || '' =" } else { "actor =" };
+    let has_other =
+        filter.skill_id.is_some() || filter.credential_id.is_some() || filter.kind.is_some();
+    // One actor often made most entries, so an expression keeps its index from going before another.
+    let actor = if has_other { "actor || '' =" } else { "actor =" };
     Conditions::default()
         .and("skill_id =", filter.skill_id.as_ref())
         .and("credential_id =", filter.credential_id.as_ref())
         .and(actor, filter.actor.as_ref())
         .and("kind =", filter.kind.as_ref())
-        .and("at + 0 >=", filter.since)
-        .and("at + 0 <", filter.until)
+        .and("at >=", filter.since)
+        .and("at <", filter.until)
 }

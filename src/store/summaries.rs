@@ -17,6 +17,8 @@ const HOUR: u64 = 60 * MINUTE;
 const MINUTES_KEPT: Duration = Duration::from_hours(2);
 /// No report can make a sum overflow, which would stop the summaries for good.
 const MOST_IN_ONE_BATCH: u64 = 1 << 32;
+/// The entries that a row of `summary_times` stands for.
+const BLOCK: u64 = 1024;
 
 /// The steps in the life of each credential, run and operation: most of the ledger, and never parsed.
 const ROUTINE: &str = "('credential_requested', 'credential_issued', 'credential_released',
@@ -79,6 +81,23 @@ impl Db {
         let sql = "SELECT coalesce((SELECT next_seq FROM summary_progress), 0),
                           coalesce((SELECT max(seq) + 1 FROM ledger), 0)";
         let (start, end) = self.first(sql, params![]).await?.unwrap_or_default();
+        Ok(start..end)
+    }
+
+    /// No entry outside these has such a time. Clocks can step back, so some within may not either.
+    pub(super) async fn seqs_between(
+        &mut self,
+        since: Option<Timestamp>,
+        until: Option<Timestamp>,
+    ) -> Result<Range<u64>> {
+        let sql = format!(
+            "SELECT coalesce(min(first_seq), 0), coalesce(max(first_seq) + {BLOCK}, 0) FROM (
+                 SELECT first_seq, earliest, latest FROM summary_times UNION ALL
+                 SELECT seq, at, at FROM ledger
+                 WHERE seq >= coalesce((SELECT next_seq FROM summary_progress), 0)
+             ) AS blocks WHERE coalesce(latest >= $1, TRUE) AND coalesce(earliest < $2, TRUE)"
+        );
+        let (start, end) = self.first(&sql, params![since, until]).await?.unwrap_or_default();
         Ok(start..end)
     }
 
@@ -158,6 +177,12 @@ impl Tx {
         let sql = "INSERT INTO summary_progress VALUES (0, $1)
                    ON CONFLICT (only_row) DO UPDATE SET next_seq = $1";
         self.write(sql, params![seqs.end]).await?;
+        let sql = format!(
+            "INSERT INTO summary_times SELECT seq / {BLOCK} * {BLOCK}, min(at), max(at) FROM ledger
+             WHERE seq >= $1 AND seq < $2 GROUP BY 1 ON CONFLICT (first_seq)
+             DO UPDATE SET earliest = excluded.earliest, latest = excluded.latest"
+        );
+        self.write(&sql, params![seqs.start / BLOCK * BLOCK, seqs.end]).await?;
         let capped = |count: u64| count.min(MOST_IN_ONE_BATCH);
 
         let rows = summary.activity.iter().map(|((skill_id, step, starts_at), counts)| {

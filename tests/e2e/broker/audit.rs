@@ -151,6 +151,14 @@ fn without_a_log_nothing_is_called_clean_and_an_early_end_is_unknown_until_one_c
     assert_eq!(world.view(&credential)["state"], "exhausted");
     let report = world.reconcile();
     assert_eq!([&report["status"], &report["audit_logs"][0]["node"]], ["partial", "vault-1"]);
+
+    // The report dates its evidence, which ends where the shipped lines do.
+    let (log, checked_at) = (&report["audit_logs"][0], text(&report["checked_at"]));
+    let [first, complete, last] =
+        ["first_entry_at", "complete_until", "last_entry_at"].map(|name| text(&log[name]));
+    assert!(first < complete && complete <= last && last < checked_at, "{report}");
+    let dates = format!("vault-1: from {first}, last line {last}, complete until {complete}");
+    world.run(["reconcile"]).says(&dates).says("checked at");
 }
 
 #[test]

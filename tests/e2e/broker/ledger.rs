@@ -5,7 +5,20 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::kinds;
+use crate::console::{block, report};
 use crate::support::{World, text};
+
+impl World {
+    /// Changes the ledger as the database's owner could.
+    fn force(&self, change: &str) {
+        let trigger = if self.postgres.is_some() {
+            "ledger_is_append_only ON ledger"
+        } else {
+            "ledger_is_never_changed"
+        };
+        self.sql(&format!("DROP TRIGGER {trigger}; {change}")).exits(0);
+    }
+}
 
 #[test]
 fn verify_names_the_first_entry_that_was_touched_however_the_file_was_saved() {
@@ -81,12 +94,7 @@ fn the_database_refuses_to_change_an_entry_and_an_export_shows_it_if_forced() {
     let change = "UPDATE ledger SET body = replace(body, 'forced', 'other') WHERE seq = 2";
     world.sql(change).says("append-only");
     world.sql("DELETE FROM ledger WHERE seq = 2").says("append-only");
-    let trigger = if world.postgres.is_some() {
-        "ledger_is_append_only ON ledger"
-    } else {
-        "ledger_is_never_changed"
-    };
-    world.sql(&format!("DROP TRIGGER {trigger}; {change}")).exits(0);
+    world.force(change);
     let key = world.export("export");
     world
         .run(["ledger", "verify", "export", "--key", &key])
@@ -98,6 +106,36 @@ fn the_database_refuses_to_change_an_entry_and_an_export_shows_it_if_forced() {
     world.sql(&format!("UPDATE ledger SET hashes = {other} || ' ' || {other} || ' ' || {other} || ' ' || {other}")).exits(0);
     world.run(["ledger", "export"]).says("changed without the broker's key");
     world.run(["setup", "--dir", "broker"]).says("changed without the broker's key");
+}
+
+#[test]
+fn a_filter_by_time_finds_entries_from_when_the_clock_was_wrong_summarised_or_not() {
+    let world = World::start();
+    let skill = world.reader("timed");
+    let blocked = |n| block(&format!("host-{n}.example"), 1);
+    (0..25).for_each(|_| report(&world, &skill, (0..100).map(blocked).collect()));
+    let summarise = || world.api.get("activity").ok();
+    let seqs = |filter: &str| {
+        let exported = world.run(["ledger", "export"].into_iter().chain(filter.split(' ')));
+        let entries = exported.stdout.lines().map(|line| serde_json::from_str(line).unwrap());
+        let exported = Vec::from_iter(entries.filter_map(|entry: Value| entry["seq"].as_u64()));
+        let listed = world.json(["ledger", "list"].into_iter().chain(filter.split(' ')));
+        let listed = listed["entries"].as_array().unwrap().iter().map(|it| it["seq"].as_u64());
+        assert!(listed.flatten().eq(exported.iter().copied()), "{filter}");
+        exported
+    };
+    summarise();
+    let year = 366 * 86_400_000u64;
+    world.force(&format!(
+        "UPDATE ledger SET at = seq / 2000 * {year} WHERE seq IN (1023, 1024, 2500);
+         DELETE FROM summary_times; UPDATE summary_progress SET next_seq = 0"
+    ));
+    for _ in 0..2 {
+        assert_eq!(seqs("--until 1999-01-01"), [1023, 1024, 2500]);
+        assert_eq!(seqs("--until 1971-01-01"), [1023, 1024]);
+        assert_eq!(seqs("--since 1971-01-01 --until 1999-01-01"), [2500]);
+        summarise();
+    }
 }
 
 #[test]

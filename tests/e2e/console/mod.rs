@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{Skill, World, text};
 
 /// Reports events as the skill's supervisor would.
-fn report(world: &World, skill: &Skill, events: Value) {
+pub fn report(world: &World, skill: &Skill, events: Value) {
     let mut request = skill.request();
     for (name, value) in
         [("command", json!(["sh"])), ("workspace", json!("/w")), ("options", json!([]))]
@@ -25,6 +25,6 @@ fn report(world: &World, skill: &Skill, events: Value) {
         .ok();
 }
 
-fn block(target: &str, count: u64) -> Value {
+pub fn block(target: &str, count: u64) -> Value {
     json!({"event": "blocked", "access": "host", "target": target, "reason": "not allowed", "count": count})
 }
