@@ -1,6 +1,7 @@
 """Every command, route and page that reads or changes a growing collection."""
 
 import json
+import re
 import secrets
 import subprocess
 from collections.abc import Callable
@@ -30,9 +31,7 @@ class Probes:
     examples: dict[str, str]
 
     def fill_in(self, text: str) -> str:
-        for word, example in self.examples.items():
-            text = text.replace(word, example)
-        return text
+        return re.sub("[A-Z]+", lambda word: self.examples[word[0]], text)
 
     def command(self, text: str, *more: str | Path) -> str:
         return self.sheet.time(
