@@ -155,11 +155,14 @@ impl Db {
             before = Some(before.map_or(seqs.end, |before| before.min(seqs.end)));
         }
         let only = matching(filter).and("seq >=", from).and("seq <", before);
+        // Were the limit in the text, PostgreSQL would settle on one plan for all values, and walk
+        // the whole ledger for a rare one.
         let sql = format!(
-            "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT {limit}",
-            only.sql()
+            "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT ${}",
+            only.sql(),
+            only.params.len() + 1
         );
-        self.all(&sql, only.params).await
+        self.all(&sql, only.params.into_iter().chain(params![limit]).collect()).await
     }
 }
 
