@@ -191,6 +191,8 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
 }
 
 fn on_all_cores(command: impl Future<Output = Outcome>) -> Outcome {
+    #[cfg(target_os = "linux")]
+    crate::runtime::sandbox::share_heaps();
     run_on(Builder::new_multi_thread(), command)
 }
 

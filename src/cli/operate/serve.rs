@@ -81,7 +81,7 @@ pub async fn serve(
     Ok(ExitCode::SUCCESS)
 }
 
-/// Otherwise each thread keeps the most that it ever needed, as for one long listing.
+/// Otherwise each heap keeps the most that it ever needed, as for one long listing.
 #[cfg(target_os = "linux")]
 async fn keep_memory_trim() {
     loop {

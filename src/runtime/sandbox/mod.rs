@@ -43,7 +43,7 @@ pub use doctor::{Check, diagnose};
 pub use handle::{KILLED, Sandbox};
 pub use init::init_if_requested;
 pub use spec::{Limits, Spec, Workspace};
-pub use sys::{expect_children, return_freed_memory};
+pub use sys::{expect_children, return_freed_memory, share_heaps};
 
 /// Holds all that is skillkey's own inside the sandbox.
 const OWN_DIR: &str = "/skillkey";

@@ -133,6 +133,16 @@ pub fn return_freed_memory() {
     };
 }
 
+/// glibc would give each thread a heap of its own, and so each of SQLite's readers would hold as
+/// much as the largest listing takes. Call it before any thread starts.
+pub fn share_heaps() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number, under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2)
+    };
+}
+
 pub fn ignore(signal: Signal) {
     // SAFETY: no handler is involved.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_IGN) };
