@@ -140,8 +140,15 @@ impl Vault {
         prefix: &Prefix,
         accessor: &Accessor,
     ) -> Result<Option<LiveToken>> {
-        let request = LookupTokenAccessorRequest { accessor: accessor.to_string() };
-        let lookup: Lookup = match self.call(request).await {
+        let look_up = || self.call(LookupTokenAccessorRequest { accessor: accessor.to_string() });
+        let reply = match look_up().await {
+            // Vault also says this of a token that ends during the call. Only a true refusal lasts.
+            Err(error) if error.has_status(403) && error.says("permission denied") => {
+                look_up().await
+            }
+            reply => reply,
+        };
+        let lookup: Lookup = match reply {
             Err(error) if error.says("invalid accessor") || error.says("bad token") => {
                 return Ok(None);
             }

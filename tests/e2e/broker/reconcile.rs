@@ -335,3 +335,14 @@ fn what_was_read_through_a_widened_policy_is_to_be_rotated() {
             .any(|it| it["kind"] == "exposure" && it["status"] == "unknown")
     );
 }
+
+#[test]
+fn a_look_up_that_is_refused_once_is_repeated_and_a_lasting_refusal_fails() {
+    const LOOK_UP: &str = "POST auth/token/lookup-accessor";
+    let world = World::with(Options { proxy: true, ..Options::default() });
+    world.issue(&world.reader("raced"));
+    world.proxy().once(LOOK_UP, Fault::Deny);
+    assert_eq!(world.reconcile()["live_tokens"], 1);
+    world.proxy().set(|call| (call == LOOK_UP).then_some(Fault::Deny));
+    world.api.post("reconciliations", json!({})).fails(503, "vault_denied");
+}

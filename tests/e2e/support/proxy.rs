@@ -25,6 +25,8 @@ pub enum Fault {
     Alter(fn(&mut Value)),
     /// Vault acts, and a 400 with these words comes back.
     Complain(&'static str),
+    /// Vault acts, and a bare refusal comes back.
+    Deny,
     /// Vault acts, then this happens, then the answer is sent.
     Then(Arc<dyn Fn() + Send + Sync>),
 }
@@ -120,6 +122,10 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Some(Fault::Then(action)) => tokio::task::spawn_blocking(move || action()).await.unwrap(),
         Some(Fault::Complain(words)) => {
             return (StatusCode::BAD_REQUEST, Json(json!({"errors": [words]}))).into_response();
+        }
+        Some(Fault::Deny) => {
+            let errors = json!({"errors": ["1 error occurred:\n\t* permission denied\n\n"]});
+            return (StatusCode::FORBIDDEN, Json(errors)).into_response();
         }
         Some(Fault::Alter(alter)) => {
             let mut value = serde_json::from_slice(&body).unwrap();
