@@ -33,6 +33,8 @@ mod redact;
 mod server;
 mod store;
 mod sync;
+#[cfg(target_os = "linux")]
+mod sys;
 mod telemetry;
 mod transport;
 mod vault;

@@ -139,7 +139,7 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     {
-        crate::runtime::sandbox::expect_children();
+        crate::sys::expect_children();
         if let Some(status) = crate::runtime::sandbox::init_if_requested() {
             return status;
         }
@@ -192,7 +192,7 @@ fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
 
 fn on_all_cores(command: impl Future<Output = Outcome>) -> Outcome {
     #[cfg(target_os = "linux")]
-    crate::runtime::sandbox::share_heaps();
+    crate::sys::share_heaps();
     run_on(Builder::new_multi_thread(), command)
 }
 

@@ -86,7 +86,7 @@ pub async fn serve(
 async fn keep_memory_trim() {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(10)).await;
-        crate::runtime::sandbox::return_freed_memory();
+        crate::sys::return_freed_memory();
     }
 }
 

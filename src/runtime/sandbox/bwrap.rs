@@ -10,7 +10,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::thread::clear_ambient_capability_set;
 
 use super::paths::is_program;
-use super::{During, Error, HOST_DIR, init, sys, system, toolchains};
+use super::{During, Error, HOST_DIR, init, system, toolchains};
+use crate::sys;
 
 const NAMESPACES: [&str; 6] = [
     "--unshare-all",

@@ -6,7 +6,8 @@ use libc::{BPF_RET, SECCOMP_RET_ALLOW, sock_filter};
 use rustix::io::Errno;
 use rustix::thread::set_no_new_privs;
 
-use super::{During, Empty, Error, boot, bwrap, sys};
+use super::{During, Empty, Error, boot, bwrap};
+use crate::sys;
 
 pub struct Check {
     pub name: &'static str,

@@ -16,7 +16,8 @@ use tokio::signal::unix::{self as signals, SignalKind};
 
 use super::bwrap::Bwrap;
 use super::wire::{self, FORWARDED, Order, Report};
-use super::{During, Error, Event, Sockets, sys};
+use super::{During, Error, Event, Sockets};
+use crate::sys;
 
 /// As if by `SIGKILL`, which is how a stopped run ends.
 pub const KILLED: u8 = 128 + 9;

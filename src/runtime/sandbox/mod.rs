@@ -29,7 +29,6 @@ mod init;
 mod paths;
 mod plan;
 mod spec;
-mod sys;
 mod system;
 mod toolchains;
 mod wire;
@@ -43,7 +42,6 @@ pub use doctor::{Check, diagnose};
 pub use handle::{KILLED, Sandbox};
 pub use init::init_if_requested;
 pub use spec::{Limits, Spec, Workspace};
-pub use sys::{expect_children, return_freed_memory, share_heaps};
 
 /// Holds all that is skillkey's own inside the sandbox.
 const OWN_DIR: &str = "/skillkey";

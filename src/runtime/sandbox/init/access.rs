@@ -15,7 +15,8 @@ use super::programs::Programs;
 use super::view::View;
 use crate::runtime::sandbox::doctor::no_landlock;
 use crate::runtime::sandbox::paths::may_cover;
-use crate::runtime::sandbox::{During, Error, sys};
+use crate::runtime::sandbox::{During, Error};
+use crate::sys;
 
 /// Before this version, Landlock refuses every move from one folder to another.
 pub const ALLOWS_MOVES: u32 = 2;

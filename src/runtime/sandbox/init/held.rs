@@ -16,7 +16,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::processes::Status;
-use crate::runtime::sandbox::{Denial, sys};
+use crate::runtime::sandbox::Denial;
+use crate::sys;
 
 /// Calls that may wait at once, each on a thread of init's.
 const MAX_WAITING: usize = 256;

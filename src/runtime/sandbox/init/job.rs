@@ -19,7 +19,8 @@ use super::held::{Answer, Held, Outcome};
 use super::processes::{self, Status};
 use super::report;
 use crate::runtime::sandbox::wire::{FORWARDED, Order, Report};
-use crate::runtime::sandbox::{During, Error, sys};
+use crate::runtime::sandbox::{During, Error};
+use crate::sys;
 
 pub fn rules() -> Vec<Rule> {
     let mut rules = vec![

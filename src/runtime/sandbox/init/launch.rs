@@ -21,8 +21,8 @@ use rustix::thread::{
 
 use super::limits::OWN_THREADS;
 use crate::runtime::sandbox::plan::Plan;
-use crate::runtime::sandbox::sys::{self, Listener};
 use crate::runtime::sandbox::{During, Error, doctor};
+use crate::sys::{self, Listener};
 
 pub fn command(plan: &Plan, program: &Path, [input, output, errors]: [OwnedFd; 3]) -> Command {
     let mut command = Command::new(program);

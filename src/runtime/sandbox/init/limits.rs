@@ -9,7 +9,8 @@ use rustix::process::{Pid, Signal};
 use super::processes::{self, Status};
 use super::report;
 use crate::runtime::sandbox::wire::Report;
-use crate::runtime::sandbox::{Denial, DenialKind, During, Error, Limits, sys};
+use crate::runtime::sandbox::{Denial, DenialKind, During, Error, Limits};
+use crate::sys;
 
 const INTERVAL: Duration = Duration::from_millis(20);
 

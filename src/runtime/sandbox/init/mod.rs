@@ -33,7 +33,8 @@ use rustix::stdio::stdin;
 
 use super::plan::Plan;
 use super::wire::{self, Order, Report};
-use super::{During, Error, OWN_DIR, sys};
+use super::{During, Error, OWN_DIR};
+use crate::sys;
 
 pub const ARGUMENT: &str = "--sandbox-init";
 

@@ -13,8 +13,9 @@ use rustix::mount::{
     fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
+use crate::runtime::sandbox::HOST_DIR;
 use crate::runtime::sandbox::paths::{open_exactly, pin};
-use crate::runtime::sandbox::{HOST_DIR, sys};
+use crate::sys;
 
 pub const WRITABLE: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);

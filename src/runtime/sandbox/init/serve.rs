@@ -21,7 +21,8 @@ use super::view::View;
 use super::{access, filter, limits, processes, report, sockets};
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::wire::{self, Report};
-use crate::runtime::sandbox::{Denial, DenialKind, During, Error, sys};
+use crate::runtime::sandbox::{Denial, DenialKind, During, Error};
+use crate::sys;
 
 /// How often a suspended run is checked.
 const WHILE_SUSPENDED: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -35,7 +36,7 @@ pub fn serve(plan: Plan, view: View, streams: [OwnedFd; 3]) -> Result<u8, Error>
         let cause = "a standard stream is a socket that could be turned on the host's network";
         return Err(Error::new(
             cause,
-            "put a pipe between them, as in `cat | skillkey run … | cat`",
+            "put a pipe between them, as in `cat | skillkey run … 2>&1 | cat`",
         ));
     }
     let has_terminal = streams.iter().any(isatty);

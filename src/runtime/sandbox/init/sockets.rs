@@ -25,7 +25,8 @@ use super::view::View;
 use crate::runtime::sandbox::paths::name_of;
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::wire::{self, Report};
-use crate::runtime::sandbox::{Denial, DenialKind, During, Error, HOME_DIR, sys};
+use crate::runtime::sandbox::{Denial, DenialKind, During, Error, HOME_DIR};
+use crate::sys;
 
 const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
