@@ -57,7 +57,6 @@ pub struct Unreadable {
     pub why: String,
 }
 
-#[derive(PartialEq)]
 pub enum Kind {
     Request,
     Response,

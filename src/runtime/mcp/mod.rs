@@ -5,6 +5,7 @@
 
 mod calls;
 pub(super) mod message;
+mod questions;
 mod session;
 
 use std::fs::File;

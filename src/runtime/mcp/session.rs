@@ -9,6 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::calls::{Approved, Calls, REFRESH};
 use super::message::*;
+use super::questions::methods_asked;
 use crate::ledger::BlockKind;
 use crate::policy::Denied;
 use crate::runtime::journal::Journal;
@@ -62,12 +63,6 @@ struct AnyResult {
     result_type: Option<String>,
     is_error: Option<bool>,
     request_state: Option<String>,
-    input_requests: Option<BTreeMap<String, Question>>,
-}
-
-#[derive(Deserialize)]
-struct Question {
-    method: String,
 }
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -190,13 +185,14 @@ impl Session {
     /// Returns what the client gets in place of the response, if anything.
     fn review(&self, id: &Id, awaited: Awaited, answer: Option<&RawValue>) -> Option<Vec<u8>> {
         let malformed = |why| format!("the server's result is malformed: {why}");
-        let read: AnyResult = match object(answer.map_or("{}", RawValue::get).as_bytes()) {
-            Ok(read) => read,
+        let json = answer.map_or("{}", RawValue::get);
+        let read = object::<AnyResult>(json.as_bytes());
+        let (read, asked) = match read.and_then(|read| Ok((read, methods_asked(json)?))) {
+            Ok(both) => both,
             Err(why) => return Some(self.give_up(id, awaited, malformed(why))),
         };
         // Only a call may be answered with questions, but clients act on them in any result.
-        let mut asked = read.input_requests.iter().flatten().map(|(_, question)| &*question.method);
-        let refused = asked.find(|method| !SERVER_REQUESTS.contains(method));
+        let refused = asked.iter().find(|method| !SERVER_REQUESTS.contains(&method.as_str()));
         let refusal = refused.map(|method| self.refuse_method(Some(id), method));
 
         let narrowed = match (awaited, answer.filter(|_| refusal.is_none())) {

@@ -1,0 +1,81 @@
+//! The requests that a server can put inside a result, as any client might read them.
+//!
+//! Some readers ignore the letter case of a key, and of two equal keys some keep the first. So
+//! every candidate counts.
+
+use std::fmt;
+
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::text::fold_case;
+
+pub fn methods_asked(result: &str) -> serde_json::Result<Vec<String>> {
+    let mut methods = Vec::new();
+    for questions in values(result, Some("inputrequests"))? {
+        for question in values(questions.get(), None)? {
+            let named = values(question.get(), Some("method"))?;
+            if named.is_empty() {
+                return Err(Error::missing_field("method"));
+            }
+            for method in named {
+                methods.push(String::deserialize(method)?);
+            }
+        }
+    }
+    Ok(methods)
+}
+
+/// Those of an object, or only those whose key folds to `key`. A null has none.
+fn values<'a>(json: &'a str, key: Option<&str>) -> serde_json::Result<Vec<&'a RawValue>> {
+    serde_json::Deserializer::from_str(json).deserialize_any(Values { key })
+}
+
+struct Values<'a> {
+    key: Option<&'a str>,
+}
+
+impl<'de> Visitor<'de> for Values<'_> {
+    type Value = Vec<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        let mut values = Vec::new();
+        while let Some((key, value)) = entries.next_entry::<String, _>()? {
+            if self.key.is_none_or(|wanted| fold_case(&key) == wanted) {
+                values.push(value);
+            }
+        }
+        Ok(values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_is_found_under_any_spelling_or_repetition_of_its_keys() {
+        for result in [
+            r#"{"inputRequests": {"a": {"method": "bad"}}}"#,
+            r#"{"InputRequeſts": {"a": {"\u006dethod": "bad"}}}"#,
+            r#"{"inputRequests": {"a": {"method": "ping", "Method": "bad"}}}"#,
+            r#"{"inputRequests": {"a": {"method": "bad"}, "a": {"method": "ping"}}}"#,
+            r#"{"inputRequests": {"a": {"method": "bad"}}, "inputRequests": null}"#,
+        ] {
+            assert!(methods_asked(result).unwrap().contains(&"bad".into()), "{result}");
+        }
+        assert!(methods_asked(r#"{"content": {"inputRequests": 1}}"#).unwrap().is_empty());
+        for questions in [r#"[{"method": "bad"}]"#, r#"{"a": ["bad"]}"#, r#"{"a": {}}"#] {
+            assert!(methods_asked(&format!(r#"{{"inputRequests": {questions}}}"#)).is_err());
+        }
+    }
+}
