@@ -17,6 +17,19 @@ const STANDARD_RESOURCES: [(&str, &str); 3] = [
     ("agent.memory.primary", "MEMORY.md"),
 ];
 
+/// What the agent's host or git obeys unasked, outside any sandbox. A manifest's hash keeps these as
+/// they are written, by ID or by file.
+const HOST_RESOURCES: [(&str, &str); 7] = [
+    ("claude.instructions", "CLAUDE.md"),
+    ("claude.local_instructions", "CLAUDE.local.md"),
+    ("claude.mcp_servers", ".mcp.json"),
+    ("claude.settings", ".claude"),
+    // It can name another folder to take the next two from.
+    ("git.commondir", ".git/commondir"),
+    ("git.config", ".git/config"),
+    ("git.hooks", ".git/hooks"),
+];
+
 parsed_string! {
     /// Names a file that shapes the agent itself, wherever the operator keeps it.
     ProtectedId
@@ -26,7 +39,7 @@ impl ProtectedId {
     pub(super) fn standard() -> impl Iterator<Item = (Self, FilePath)> {
         let resource =
             |(id, file): (&str, &str)| (Self(id.into()), FilePath::Workspace(file.into()));
-        STANDARD_RESOURCES.into_iter().map(resource)
+        STANDARD_RESOURCES.into_iter().chain(HOST_RESOURCES).map(resource)
     }
 
     fn of_file(name: &str) -> Option<Self> {

@@ -30,6 +30,26 @@ fn no_route_changes_a_guarded_name_present_or_absent() {
 }
 
 #[test]
+fn what_the_agents_host_and_git_obey_is_guarded_by_default_and_a_commit_still_works() {
+    const OBEYED: &str = "CLAUDE.md CLAUDE.local.md .mcp.json .claude/settings.json \
+        .git/hooks/pre-commit .git/config .git/commondir";
+    as_each_user(|case| {
+        case.on_host("git init -q; mkdir -p .claude .git/hooks");
+        let skill = case.skill(WRITER);
+        let attempts = format!("for file in {OBEYED}; do if echo x >>$file; then exit 3; fi; done");
+        skill.sh(&attempts).run().exits(0).says("files.write: [git.hooks]");
+        skill.sh("mv .git moved").run().exits(1);
+        let commit = "echo x >a; git add a; git -c user.name=n -c user.email=e commit -qm kept";
+        skill.sh(commit).run().exits(0);
+        assert_eq!(case.on_host("git log --format=%s"), "kept\n");
+
+        let declared = "shell: true\nrisk_tier: L2\nidentity_files_write_justification: hooks
+files: {write: ['${WORKSPACE}', git.hooks]}";
+        case.skill(declared).sh("echo x >.git/hooks/pre-commit").run().exits(0);
+    });
+}
+
+#[test]
 fn a_guard_holds_when_the_host_replaces_makes_or_removes_the_file() {
     for (first, meanwhile) in [(FILL, FILL), ("true", FILL), (FILL, "rm -r ./*")] {
         as_each_user(|case| {
@@ -90,7 +110,7 @@ fn other_changes_work_as_with_no_sandbox() {
             format!("rm -r ./*; python3 -B {}/guards.py ordinary_changes", text(&skill.dir));
         assert_eq!(inside, case.on_host(&outside));
 
-        let tools = "rm -r ./*; git init -q; echo a >f; git add f
+        let tools = "rm -r ./*; mkdir r; cd r; git init -q; echo a >f; git add f
             git -c user.name=a -c user.email=a@example.com commit -qm a; git gc -q; git clone -q . c
             tar cf /tmp/t c; rm -r c; tar xf /tmp/t; sed -i s/a/b/ c/f; cp -a c d; mv d /tmp; mv /tmp/d e
             mkfifo p; cat p >got & echo piped >p; wait
