@@ -98,7 +98,7 @@ def rows(size: Size) -> Iterator[Row]:
         small["a bare relay"] = partial(request_microseconds, relay, PLAIN, "/small")
         times = interleave(size.of(15, 3), small)
         bulk = {name: partial(megabytes_a_second, sandbox) for name, sandbox in sandboxes.items()}
-        speeds = interleave(size.of(7, 3), bulk)
+        speeds = interleave(size.of(21, 3), bulk)
         peak, private = supervisor_megabytes(injected)
 
     direct = times.pop("direct")

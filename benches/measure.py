@@ -4,7 +4,8 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,11 +130,13 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
-def cpu_spent(pids: Mapping[str, int], work: Callable[[], object]) -> dict[str, float]:
-    """The seconds that each process takes meanwhile."""
-    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
-    work()
-    return {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+@contextmanager
+def cpu_spent(pids: Mapping[str, int]) -> Iterator[dict[str, float]]:
+    """Once the block has ended, the seconds that each process took meanwhile."""
+    spent = {name: -cpu_seconds(pid) for name, pid in pids.items()}
+    yield spent
+    for name, pid in pids.items():
+        spent[name] += cpu_seconds(pid)
 
 
 def descriptors(pid: int) -> int:

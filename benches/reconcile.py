@@ -53,8 +53,11 @@ def compare(size: Size, tokens: int, audit: bool) -> Generator[Row, None, float]
         work = f"Reconcile {tokens:,} live tokens {how}"
         yield Relative(work, times.pop("skillkey"), "ms", at_most(0.5), WALK, times)
         if audit:
-            spent = cpu_spent(broker.pids, ours), cpu_spent({"Vault in the walk": bare.pid}, walk)
-            yield Breakdown("CPU for that", "s", *spent)
+            with cpu_spent(broker.pids) as spent:
+                ours()
+            with cpu_spent({"Vault in the walk": bare.pid}) as spent_walking:
+                walk()
+            yield Breakdown("CPU for that", "s", spent, spent_walking)
         return peak_megabytes(broker.pid)
 
 

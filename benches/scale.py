@@ -1,5 +1,6 @@
 """One fleet on each database, measured at a usual size, grown tenfold and measured again."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -73,8 +74,15 @@ def idle(broker: Broker, seconds: int, sheet: Sheet) -> None:
     broker.wait_until_idle()
 
 
-def note_cpu(broker: Broker, sheet: Sheet, title: str, work: Callable[[], object]) -> None:
-    for name, seconds in cpu_spent(broker.pids, work).items():
+def note_cost(broker: Broker, sheet: Sheet, title: str, work: Callable[[], object]) -> None:
+    assert broker.vault.audit_file
+    with broker.vault.audit_file.open("rb") as log:
+        log.seek(0, os.SEEK_END)
+        with cpu_spent(broker.pids) as spent:
+            work()
+        # Each has a line for its request and one for its response.
+        sheet.note(f"{title}: calls to Vault", sum(1 for _ in log) / 2, "calls")
+    for name, seconds in spent.items():
         sheet.note(f"{title}: {name}'s CPU", seconds, "s")
 
 
@@ -100,11 +108,11 @@ def measure(installed: Broker, database: str | None, skills: int, size: Size, sh
         revoke_all = partial(probes.revoke, "Revoke all", "all")
         steps: list[Callable[[], object]] = [
             *rounds,
-            partial(note_cpu, broker, sheet, "`reconcile`", check),
+            partial(note_cost, broker, sheet, "`reconcile`", check),
             probes.whole_ledger,
             partial(probes.runs_at_once, skills // size.of(100, 50)),
             lambda: sheet.note("Broker's peak memory so far", peak_megabytes(broker.pid), "MB"),
-            partial(note_cpu, broker, sheet, "Revoke all", revoke_all),
+            partial(note_cost, broker, sheet, "Revoke all", revoke_all),
             lambda: sheet.note("Broker's peak memory after that", peak_megabytes(broker.pid), "MB"),
         ]
         for step in steps:

@@ -29,9 +29,10 @@ def rates(size: Size, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, 
 
 def cpu_microseconds(size: Size, call: Call, pids: Mapping[str, int]) -> dict[str, float]:
     """What each process spends on one call."""
-    seconds, rate = size.of(2, 1), []
-    spent = cpu_spent(pids, lambda: rate.append(per_second(call, seconds)))
-    return {name: total / (rate[0] * seconds) * 1e6 for name, total in spent.items()}
+    seconds = size.of(2, 1)
+    with cpu_spent(pids) as spent:
+        calls = per_second(call, seconds) * seconds
+    return {name: total / calls * 1e6 for name, total in spent.items()}
 
 
 def rows(size: Size) -> Iterator[Row]:
