@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: Vault's audit log has stopped arriving, so uses are not being recorded.
 
+      - alert: SkillkeyNoAuditLog
+        expr: max(skillkey_ledger_entries) unless max(skillkey_audit_lag_seconds)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No audit log of Vault's reaches the broker, so uses are not being recorded.
+
       - alert: SkillkeySkillNearItsCap
         expr: max(skillkey_fullest_skill_ratio) > 0.8
         for: 5m

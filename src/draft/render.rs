@@ -296,8 +296,8 @@ impl Writer<'_> {
         self.entry(4, false, "  hosts: []", "none was found, so it gets the real value");
         if is_active {
             self.notes.push(format!(
-                "no HTTPS host was found for {name}: add the one that it calls to `network.allow` and to \
-                 the secret's `hosts`"
+                "no HTTPS host was found for {name}, so the skill gets its real value: add the one that \
+                 it calls to `network.allow` and to the secret's `hosts`"
             ));
         }
     }
