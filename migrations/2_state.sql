@@ -85,6 +85,10 @@ CREATE INDEX credentials_by_key ON credentials (caller, idempotency_key)
     WHERE idempotency_key IS NOT NULL;
 CREATE INDEX credentials_open ON credentials (state, expires_at) WHERE dead_at IS NULL;
 CREATE INDEX credentials_open_by_approval ON credentials (approval) WHERE dead_at IS NULL;
+CREATE INDEX credentials_dead_by_state ON credentials (state, credential_id) WHERE dead_at IS NOT NULL;
+CREATE INDEX credentials_dead_by_skill ON credentials (skill_id, state, credential_id)
+    WHERE dead_at IS NOT NULL;
+CREATE INDEX credentials_dead_by_caller ON credentials (caller, credential_id) WHERE dead_at IS NOT NULL;
 CREATE INDEX credentials_unexplained ON credentials (dead_at) WHERE state = 'ended_unknown';
 CREATE INDEX credentials_miscounted ON credentials (counted_at) WHERE uses_counted > uses_seen;
 
@@ -125,6 +129,7 @@ CREATE INDEX runs_going ON runs (skill_id) WHERE outcome IS NULL;
 
 CREATE TABLE revocations (
     revocation_id TEXT PRIMARY KEY,
+    skill_id      TEXT, -- null for all
     is_final      BIGINT NOT NULL,
     entry_seq     BIGINT NOT NULL, -- of the ledger entry that holds the receipt's digest
     receipt       TEXT NOT NULL

@@ -91,13 +91,21 @@ impl Config {
         let Timing {
             patrol_every,
             reconcile_every,
+            mint_time,
             audit_lag,
             unfinished_after,
             run_grace,
             max_run,
         } = self.timing;
-        let times =
-            [patrol_every, reconcile_every, audit_lag, unfinished_after, run_grace, max_run];
+        let times = [
+            patrol_every,
+            reconcile_every,
+            mint_time,
+            audit_lag,
+            unfinished_after,
+            run_grace,
+            max_run,
+        ];
         let sensible = Duration::from_secs(1)..=Duration::from_hours(366 * 24);
         if !times.iter().chain([&self.client_timeout]).all(|time| sensible.contains(time)) {
             return Err(Invalid(

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
+pub use crate::ledger::Decision;
 use crate::ledger::{FileHashes, OperationId, OperationOutcome, Reason, RunId};
 use crate::manifest::{Digest, ManifestHash, SkillId};
 use crate::policy::{KeyName, Mandate, Object, Tool};
@@ -91,16 +92,6 @@ pub struct Verification {
     /// As the verifier measured them.
     #[serde(default)]
     pub artifacts: FileHashes,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Decision {
-    /// It can be consumed now, or this very request has consumed it.
-    Allowed,
-    Denied,
-    Pending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::registry::{approved_last, find_version, review_reasons};
+use super::registry::{Precedent, find_version};
 use super::rules::require_fit;
 use super::{Broker, Result, not_found};
 use crate::api::{Activated, ApprovalRequest, Code, Proposal};
@@ -134,13 +134,14 @@ impl Broker {
         lifetime: Duration,
     ) -> Result<std::result::Result<Reviewed, Refusal>> {
         let found = find_version(db, caller, skill_id, hash).await?;
-        let (all, rules) = (db.versions(Some(skill_id)).await?, self.rules());
+        let (all, rules) = (db.versions(skill_id).await?, self.rules());
         Ok(found.and_then(|version| {
             require_fit(&version, version.signer(), &rules)?;
             if lifetime > rules.max_approval_lifetime {
                 return Err(Refusal::ApprovalTooLong(rules.max_approval_lifetime));
             }
-            let reasons = review_reasons(&version, &all, &rules);
+            let precedent = Precedent::of(&all);
+            let reasons = precedent.review_reasons(&version, &rules);
             let review = Review {
                 skill_id,
                 submitter: &version.submitted_by,
@@ -153,7 +154,7 @@ impl Broker {
             let verdict =
                 review.decide(&caller.name, reinstate, self.settings.allow_self_review)?;
             let is_renewal = version.standing() == Standing::Approved
-                || approved_last(&all).is_some_and(|last| last.manifest_hash == *hash);
+                || precedent.last.is_some_and(|last| last.manifest_hash == *hash);
             Ok(Reviewed { version, reasons, verdict, is_renewal })
         }))
     }

@@ -3,11 +3,15 @@
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::{Broker, Result};
 use crate::ledger::{RevocationState, Target};
 use crate::telemetry::{METRICS, Vitals};
 use crate::time::Timestamp;
+
+/// Well within the ten seconds after which Prometheus gives up on all the metrics.
+const VITALS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A check that many may ask for. Those who ask at the same time share one.
 pub(super) struct Check<T> {
@@ -43,7 +47,8 @@ impl Broker {
 
     /// In the OpenMetrics text format. While the database is down, its figures are left out.
     pub async fn metrics(&self) -> String {
-        let vitals = self.vitals.share(self.read_vitals()).await.ok();
+        let vitals = timeout(VITALS_PATIENCE, self.vitals.share(self.read_vitals())).await;
+        let vitals = vitals.ok().and_then(Result::ok);
         METRICS.render(self.limiter.issuances.waiting(), vitals)
     }
 

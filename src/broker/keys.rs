@@ -11,7 +11,7 @@ use crate::secret::{Secret, random_hex};
 use crate::store::{Store, Tx};
 use crate::time::Timestamp;
 
-fn digest(token: &Secret) -> Digest {
+pub(super) fn digest(token: &Secret) -> Digest {
     Digest::of(token.expose().as_bytes())
 }
 

@@ -14,7 +14,7 @@ use crate::ledger::{
     entry_line,
 };
 use crate::policy::{Caller, Prefix};
-use crate::store::{Db, Store};
+use crate::store::{Db, Selection, Store};
 use crate::time::Timestamp;
 
 const FORMAT: u32 = 1;
@@ -25,6 +25,13 @@ pub(super) fn page_size(asked: Option<NonZeroU32>) -> Result<u32> {
         size @ ..=MAX_PAGE => Ok(size),
         _ => Err(Code::InvalidRequest.because(format_args!("`limit` is at most {MAX_PAGE}"))),
     }
+}
+
+/// Takes rows of which one more than `size` was asked for. Returns whether that one came.
+pub(super) fn trim_page<T>(rows: &mut Vec<T>, size: u32) -> bool {
+    let has_more = rows.len() > size as usize;
+    rows.truncate(size as usize);
+    has_more
 }
 
 /// Writes the first entry, which binds the ledger to its key and prefix, unless it is there.
@@ -89,8 +96,7 @@ impl Broker {
         self.glance_at_log().await;
         let size = page_size(filter.limit)?;
         let mut entries = self.store.read().last_entries(filter, size + 1).await?;
-        let has_more = entries.len() > size as usize;
-        entries.truncate(size as usize);
+        let has_more = trim_page(&mut entries, size);
         let next = entries.last().filter(|_| has_more).map(|oldest| oldest.seq);
         let entries = entries.into_iter().rev().map(|entry| RawValue::from_string(entry.body));
         let entries = entries.collect::<std::result::Result<_, _>>();
@@ -109,8 +115,10 @@ impl Broker {
         self.glance_at_log().await;
         let filter = LedgerFilter { limit: None, ..filter };
         let whole = self.store.read().tree().await?;
+        let mut left = self.store.read().select(&filter).await?;
+        left.seqs.end = left.seqs.end.min(whole.size());
         let excerpt = (filter != LedgerFilter::default()).then(Frontier::default);
-        let export = Export { broker: self, filter, whole, excerpt, next: Some(0) };
+        let export = Export { broker: self, filter, whole, excerpt, left: Some(left) };
         Ok(stream::try_unfold(export, |mut export| async move {
             Ok(export.page().await?.map(|page| (page, export)))
         }))
@@ -123,23 +131,23 @@ struct Export {
     whole: Frontier,
     /// A tree over the entries that matched, if there is a filter.
     excerpt: Option<Frontier>,
-    next: Option<u64>,
+    /// `None` once the checkpoint is out.
+    left: Option<Selection>,
 }
 
 impl Export {
     async fn page(&mut self) -> Result<Option<String>> {
-        let Some(next) = self.next else { return Ok(None) };
+        let Some(left) = &mut self.left else { return Ok(None) };
         let _turn = self.broker.limiter.listings.further_turn().await;
-        let before = self.filter.before.unwrap_or(u64::MAX).min(self.whole.size());
-        let bounded = LedgerFilter { before: Some(before), ..self.filter.clone() };
-        let entries = self.broker.store.read().entries_from(next, &bounded, MAX_PAGE).await?;
-        self.next = entries.last().map(|last| last.seq + 1);
-        if entries.is_empty() {
+        let entries = self.broker.store.read().first_entries(left, MAX_PAGE).await?;
+        let Some(last) = entries.last() else {
+            self.left = None;
             let filter = serde_json::json!(self.filter);
             let excerpt =
                 self.excerpt.take().map(|tree| Excerpt { root: tree.root().to_string(), filter });
             return Ok(Some(closing_line(self.broker.sign(&self.whole, excerpt)?) + "\n"));
-        }
+        };
+        left.seqs.start = last.seq + 1;
         let mut page = String::new();
         for entry in entries {
             page += &entry_line(&entry.body, &entry.leaf);

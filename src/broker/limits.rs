@@ -17,8 +17,9 @@ use crate::store::{Credential, Tx};
 use crate::sync::lock;
 
 const MINUTE: Duration = Duration::from_mins(1);
-/// These three and the metrics leave one of the store's seven readers to revocations.
+/// These four, the metrics and readiness leave one of the store's nine readers to revocations.
 const KEY_LOOKUPS: usize = 2;
+const KEY_LOOKUPS_TO_REVOKE: usize = 1;
 const LISTINGS: usize = 2;
 const RECONCILIATIONS: usize = 1;
 
@@ -51,6 +52,7 @@ pub(super) struct Limiter {
     pub listings: Queue,
     pub reconciliations: Queue,
     key_lookups: Semaphore,
+    key_lookups_to_revoke: Semaphore,
     rates: Mutex<Rates>,
     counts: Mutex<HashMap<SkillId, Count>>,
 }
@@ -72,15 +74,16 @@ impl Limiter {
             listings: Queue::new("listings", LISTINGS, 256),
             reconciliations: Queue::new("reconciliations", RECONCILIATIONS, 16),
             key_lookups: Semaphore::new(KEY_LOOKUPS),
+            key_lookups_to_revoke: Semaphore::new(KEY_LOOKUPS_TO_REVOKE),
             rates: Mutex::default(),
             counts: Mutex::default(),
         }
     }
 
-    /// For looking up a key or a session. One who wants to revoke never waits behind a flood.
+    /// For looking up a key or a session. One who wants to revoke waits behind no other calls.
     pub async fn lookup_turn(&self, wanted: Option<Action>) -> Option<SemaphorePermit<'_>> {
         match wanted {
-            Some(Action::Revoke) => None,
+            Some(Action::Revoke) => self.key_lookups_to_revoke.acquire().await.ok(),
             _ => self.key_lookups.acquire().await.ok(),
         }
     }

@@ -73,6 +73,9 @@ pub struct Timing {
     pub patrol_every: Duration,
     #[serde(with = "humantime_serde")]
     pub reconcile_every: Duration,
+    /// How long a token that is new in Vault's list is left alone.
+    #[serde(with = "humantime_serde")]
+    pub mint_time: Duration,
     /// How late an audit line may be before it counts as lost.
     #[serde(with = "humantime_serde")]
     pub audit_lag: Duration,
@@ -92,6 +95,7 @@ impl Default for Timing {
         Self {
             patrol_every: Duration::from_secs(5),
             reconcile_every: Duration::from_mins(1),
+            mint_time: crate::vault::MINT_TIME,
             audit_lag: Duration::from_mins(2),
             unfinished_after: Duration::from_mins(2),
             run_grace: Duration::from_secs(30),

@@ -7,7 +7,7 @@ use super::rules::{misfit, require_fit, usable_until};
 use super::{Broker, Result, not_found};
 use crate::api::{SkillDetail, SkillList, SkillSummary, Version, VersionReview};
 use crate::ledger::Target;
-use crate::manifest::{Allowance, FileDigests, ManifestHash, Rules, Signer, SkillId};
+use crate::manifest::{Allowance, BoundSecrets, FileDigests, ManifestHash, Rules, Signer, SkillId};
 use crate::policy::{Caller, Refusal, Standing};
 use crate::store::{Db, StoredVersion};
 
@@ -17,7 +17,8 @@ impl Broker {
     pub async fn skills(&self, caller: &Caller) -> Result<SkillList> {
         let _turn = self.limiter.listings.turn().await?;
         let mut db = self.store.read();
-        let (versions, live) = (db.versions(None).await?, db.live_credentials(&Target::All).await?);
+        let (versions, live) =
+            (db.current_versions().await?, db.live_credentials(&Target::All).await?);
         let skills = versions
             .chunk_by(|a, b| a.skill_id == b.skill_id)
             .filter_map(|versions| summarise(versions, &self.rules(), |id| live.get(id).copied()))
@@ -29,12 +30,13 @@ impl Broker {
         let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(&skill_id))?;
         let mut db = self.store.read();
-        let all = db.versions(Some(&skill_id)).await?;
+        let all = db.versions(&skill_id).await?;
         let live = db.live_credentials(&Target::Skill { skill_id: skill_id.clone() }).await?;
-        let summary = summarise(&all, &self.rules(), |id| live.get(id).copied());
+        let (precedent, rules) = (Precedent::of(&all), self.rules());
+        let summary = summarise(&all, &rules, |id| live.get(id).copied());
         Ok(SkillDetail {
             summary: summary.ok_or_else(|| not_found(format_args!("skill `{skill_id}`")))?,
-            versions: all.iter().map(|version| describe(version, &all, &self.rules())).collect(),
+            versions: all.iter().map(|version| describe(version, &precedent, &rules)).collect(),
         })
     }
 
@@ -47,10 +49,10 @@ impl Broker {
         let _turn = self.limiter.listings.turn().await?;
         let (mut db, rules) = (self.store.read(), self.rules());
         let version = find_version(&mut db, caller, skill_id, hash).await??;
-        let (all, files) = (db.versions(Some(skill_id)).await?, db.files(&version).await?);
-        let approved = approved_last(&all);
+        let (all, files) = (db.versions(skill_id).await?, db.files(&version).await?);
+        let precedent = Precedent::of(&all);
         let new = Allowance { manifest: &version.manifest, rules: &rules };
-        let (old_files, widened, narrowed) = match approved {
+        let (old_files, widened, narrowed) = match precedent.last {
             Some(old) => (
                 db.files(old).await?,
                 new.beyond(&old.manifest),
@@ -58,7 +60,7 @@ impl Broker {
             ),
             None => (FileDigests::default(), Vec::new(), Vec::new()),
         };
-        let described = describe(&version, &all, &rules);
+        let described = describe(&version, &precedent, &rules);
         Ok(VersionReview {
             publisher: version
                 .signer()
@@ -66,7 +68,7 @@ impl Broker {
                 .map(Into::into),
             permissions: new.describe(),
             policies: described.policies(),
-            compared_with: approved.map(|old| old.manifest_hash.clone()),
+            compared_with: precedent.last.map(|old| old.manifest_hash.clone()),
             widened,
             narrowed,
             changed_files: files.changes_since(&old_files),
@@ -79,9 +81,13 @@ impl Broker {
     }
 
     pub(super) async fn version(&self, skill_id: &SkillId, hash: &ManifestHash) -> Result<Version> {
-        let all = self.store.read().versions(Some(skill_id)).await?;
+        let all = self.store.read().versions(skill_id).await?;
         let version = all.iter().find(|version| version.manifest_hash == *hash);
-        Ok(describe(version.ok_or_else(|| not_found("such version"))?, &all, &self.rules()))
+        Ok(describe(
+            version.ok_or_else(|| not_found("such version"))?,
+            &Precedent::of(&all),
+            &self.rules(),
+        ))
     }
 }
 
@@ -113,35 +119,47 @@ fn approved(versions: &[StoredVersion]) -> Vec<&StoredVersion> {
     approved
 }
 
-pub(super) fn approved_last(versions: &[StoredVersion]) -> Option<&StoredVersion> {
-    approved(versions).first().copied()
+/// The version that stands for a skill. `versions` are that skill's, newest first.
+pub(super) fn leading(versions: &[StoredVersion]) -> Option<&StoredVersion> {
+    // During a rollout, an earlier version can still work when the latest no longer does.
+    let approved = approved(versions);
+    let working = approved.iter().find(|version| version.standing() == Standing::Approved);
+    working.or(approved.first()).copied().or(versions.first())
 }
 
-/// `all` are the versions of its skill.
-pub(super) fn review_reasons(
-    version: &StoredVersion,
-    all: &[StoredVersion],
-    rules: &Rules,
-) -> Vec<String> {
-    let approved = approved(all);
-    let manifests = approved.iter().map(|approved| &approved.manifest);
-    let mut reasons = version.manifest.review_reasons(&version.skill_id, rules, manifests);
-    reasons.extend(version.rejection.iter().map(|it| format!("was rejected by `{}`", it.by)));
-    let Some(last) = approved.first() else { return reasons };
-    let (new, old) = (&version.submitted_by, &last.submitted_by);
-    if new != old {
-        reasons.push(format!("was submitted by `{new}`, and the approved version by `{old}`"));
-    }
-    let signers = [version.signer(), last.approval.as_ref().and_then(|it| it.signer.as_ref())];
-    let [new, old] = signers.map(|signer| signer.map_or("nobody", Signer::as_str));
-    if new != old {
-        reasons.push(format!("is signed by {new}, and the approved version by {old}"));
-    }
-    reasons
+/// What was approved of a skill so far, against which each of its versions is reviewed.
+pub(super) struct Precedent<'a> {
+    pub last: Option<&'a StoredVersion>,
+    secrets: BoundSecrets<'a>,
 }
 
-fn describe(version: &StoredVersion, all: &[StoredVersion], rules: &Rules) -> Version {
-    let review_reasons = review_reasons(version, all, rules);
+impl<'a> Precedent<'a> {
+    pub fn of(versions: &'a [StoredVersion]) -> Self {
+        let approved = approved(versions);
+        let secrets = BoundSecrets::of(approved.iter().map(|version| &version.manifest));
+        Self { last: approved.first().copied(), secrets }
+    }
+
+    pub fn review_reasons(&self, version: &StoredVersion, rules: &Rules) -> Vec<String> {
+        let mut reasons = version.manifest.review_reasons(&version.skill_id, rules);
+        reasons.extend(self.secrets.widened_by(&version.manifest));
+        reasons.extend(version.rejection.iter().map(|it| format!("was rejected by `{}`", it.by)));
+        let Some(last) = self.last else { return reasons };
+        let (new, old) = (&version.submitted_by, &last.submitted_by);
+        if new != old {
+            reasons.push(format!("was submitted by `{new}`, and the approved version by `{old}`"));
+        }
+        let signers = [version.signer(), last.approval.as_ref().and_then(|it| it.signer.as_ref())];
+        let [new, old] = signers.map(|signer| signer.map_or("nobody", Signer::as_str));
+        if new != old {
+            reasons.push(format!("is signed by {new}, and the approved version by {old}"));
+        }
+        reasons
+    }
+}
+
+fn describe(version: &StoredVersion, precedent: &Precedent, rules: &Rules) -> Version {
+    let review_reasons = precedent.review_reasons(version, rules);
     Version {
         skill_id: version.skill_id.clone(),
         manifest_hash: version.manifest_hash.clone(),
@@ -164,10 +182,7 @@ fn summarise(
     rules: &Rules,
     live: impl Fn(&SkillId) -> Option<u64>,
 ) -> Option<SkillSummary> {
-    // During a rollout, an earlier version can still work when the latest no longer does.
-    let approved = approved(versions);
-    let working = approved.iter().find(|version| version.standing() == Standing::Approved);
-    let leading = working.or(approved.first()).copied().or(versions.first())?;
+    let leading = leading(versions)?;
     let pending = versions.iter().filter(|version| version.standing() == Standing::Pending);
     let expires_at = leading.approval.as_ref().map(|approval| usable_until(approval, rules));
     Some(SkillSummary {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ledger::page_size;
+use super::ledger::{page_size, trim_page};
 use super::{Broker, Result, not_found};
 use crate::api::{CredentialFilter, CredentialList, CredentialView};
 use crate::ledger::{Actor, CredentialId, CredentialState, Ending};
@@ -43,8 +43,7 @@ impl Broker {
         self.glance_at_log().await;
         let size = page_size(filter.limit)?;
         let mut credentials = self.store.read().credential_views(filter, own, size + 1).await?;
-        let has_more = credentials.len() > size as usize;
-        credentials.truncate(size as usize);
+        let has_more = trim_page(&mut credentials, size);
         let next = credentials.last().filter(|_| has_more).map(|last| last.credential_id.clone());
         Ok(CredentialList { credentials, next })
     }
@@ -66,23 +65,18 @@ impl Broker {
         self.visible(caller, id).await
     }
 
-    /// Makes sure that ended credentials have no token, and records that.
+    /// Makes sure that ended credentials have no token, and records that. Those whose token we never
+    /// saw take a search, which is left to the worker.
     pub(super) async fn settle(&self, ended: Vec<Credential>) -> Result<()> {
-        let (known, unknown): (Vec<_>, Vec<_>) =
-            ended.into_iter().partition(|it| it.accessor.is_some());
-        let mut gone = for_each(known, |credential| async move {
-            let Some(accessor) = &credential.accessor else { return Ok((credential, false)) };
-            self.vault.revoke_token(accessor).await.map(|was_live| (credential, was_live))
-        })
-        .await?;
-        if !unknown.is_empty() {
-            // This revokes any token that names one of them. A later one is a finding.
-            let began = Timestamp::now();
-            self.revoke_strays(&self.store.read().open_accessors().await?).await?;
-            let past_minting =
-                unknown.into_iter().filter(|it| it.requested_at + MINT_WINDOW < began);
-            gone.extend(past_minting.map(|credential| (credential, false)));
-        }
+        let known = ended.into_iter().filter_map(|it| Some((it.accessor.clone()?, it)));
+        let gone = for_each(Vec::from_iter(known), |(accessor, credential)| async move {
+            self.vault.revoke_token(&accessor).await.map(|was_live| (credential, was_live))
+        });
+        self.bury(gone.await?).await
+    }
+
+    /// Takes each with whether its token was still live.
+    async fn bury(&self, gone: Vec<(Credential, bool)>) -> Result<()> {
         if gone.is_empty() {
             return Ok(());
         }
@@ -133,7 +127,17 @@ impl Broker {
     /// Whoever ended a credential gets a second to settle it first.
     pub(super) async fn settle_leftovers(&self) -> Result<()> {
         let before = Timestamp::now() - Duration::from_secs(1);
-        self.settle(self.store.read().unsettled_credentials(before).await?).await
+        let ended = self.store.read().unsettled_credentials(before).await?;
+        let (known, unknown): (_, Vec<_>) = ended.into_iter().partition(|it| it.accessor.is_some());
+        self.settle(known).await?;
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        // This revokes any token that names one of them. A later one is a finding.
+        let began = Timestamp::now();
+        self.revoke_strays(&self.store.read().open_accessors().await?).await?;
+        let past_minting = unknown.into_iter().filter(|it| it.requested_at + MINT_WINDOW < began);
+        self.bury(past_minting.map(|credential| (credential, false)).collect()).await
     }
 
     /// Vault ends a dead token's leases in its own time, and retries while their backend is down.

@@ -107,7 +107,7 @@ impl Broker {
     }
 
     async fn report_misfits(&self) -> Result<()> {
-        for version in self.store.read().versions(None).await? {
+        for version in self.store.read().current_versions().await? {
             self.report_misfit(&version).await?;
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::ledger::trim_page;
 use super::{Broker, History, Result};
 use crate::api::{AuditSpan, Delivery, MAX_PAGE, PathGrant, SearchQuery, SearchResult};
 use crate::manifest::{Capability, SkillId, VaultPath};
@@ -25,19 +26,25 @@ impl Broker {
             None => None,
         };
 
+        let (mut skills, mut could, word) = (BTreeSet::new(), Vec::new(), text.to_lowercase());
+        let consider = |version: StoredVersion| {
+            if !may_see(&version.skill_id) {
+                return;
+            }
+            if version.approval.is_some() {
+                could.extend(grants(&version, &paths));
+            }
+            if version.skill_id.as_str().contains(&word) {
+                skills.insert(version.skill_id);
+            }
+        };
         // What names a credential names no skill or path, so the whole fleet need not be read.
-        let mut versions =
-            if credential.is_some() { Vec::new() } else { db.versions(None).await? };
-        versions.retain(|version| may_see(&version.skill_id));
-        let (ids, word) = (versions.iter().map(|version| &version.skill_id), text.to_lowercase());
-        let skills: BTreeSet<_> = ids.filter(|id| id.as_str().contains(&word)).cloned().collect();
-        let approved = versions.iter().filter(|version| version.approval.is_some());
-        let could = approved.flat_map(|version| grants(version, &paths)).collect();
+        if credential.is_none() {
+            db.each_version(None, consider).await?;
+        }
 
-        let mut did = db.path_uses(&paths, MAX_PAGE + 1).await?;
-        let has_more = did.len() > MAX_PAGE as usize;
-        did.truncate(MAX_PAGE as usize);
-        did.retain(|it| may_see(&it.skill_id));
+        let mut did = db.path_uses(&paths, caller, MAX_PAGE + 1).await?;
+        let has_more = trim_page(&mut did, MAX_PAGE);
         let was_used = |path: &&String| did.iter().any(|it| it.path.trim_end_matches('/') == *path);
         let History { entries: mut calls, next } = match paths.iter().find(was_used) {
             Some(path) => History::on(&mut db, Topic::Path(path), query.before).await?,
@@ -60,7 +67,7 @@ fn grants(version: &StoredVersion, paths: &[String]) -> Vec<PathGrant> {
     let (credentials, read) = (&version.manifest.credentials, BTreeSet::from([Capability::Read]));
     let own = credentials.vault.iter().map(|it| (&it.path, &it.capabilities, Delivery::Token));
     let delivered = credentials.secrets.iter().map(|secret| {
-        let through = if secret.hosts.is_empty() { Delivery::Value } else { Delivery::StandIn };
+        let through = if secret.has_stand_in() { Delivery::StandIn } else { Delivery::Value };
         (&secret.path, &read, through)
     });
     let found: BTreeSet<_> = own.chain(delivered).filter(|(path, ..)| touches(path)).collect();

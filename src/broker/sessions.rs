@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
+use super::keys::digest;
 use super::{Broker, Result};
 use crate::api::Code;
-use crate::manifest::Digest;
 use crate::policy::{Action, Caller};
 use crate::secret::{Secret, random_hex};
 use crate::time::Timestamp;
@@ -22,13 +22,13 @@ impl Broker {
         let key = Secret::from(random_hex::<32>());
         let sealed = seal(&key, token).ok_or_else(|| Code::Internal.because("sealing failed"))?;
         let mut tx = self.store.begin().await?;
-        tx.add_session(&name(&key), &sealed, Timestamp::now() + LIFETIME).await?;
+        tx.add_session(&digest(&key), &sealed, Timestamp::now() + LIFETIME).await?;
         tx.commit().await.map(|()| key)
     }
 
     pub async fn resume_session(&self, key: &Secret, wanted: Action) -> Result<Caller> {
         let turn = self.limiter.lookup_turn(Some(wanted)).await;
-        let sealed = self.store.read().sealed_token(&name(key)).await?;
+        let sealed = self.store.read().sealed_token(&digest(key)).await?;
         drop(turn);
         let token = sealed.and_then(|sealed| unseal(key, &sealed));
         let ended = || Code::Unauthenticated.because("your session has ended");
@@ -37,13 +37,9 @@ impl Broker {
 
     pub async fn close_session(&self, key: &Secret) -> Result<()> {
         let mut tx = self.store.begin().await?;
-        tx.remove_session(&name(key)).await?;
+        tx.remove_session(&digest(key)).await?;
         tx.commit().await
     }
-}
-
-fn name(key: &Secret) -> Digest {
-    Digest::of(key.expose().as_bytes())
 }
 
 /// Each key seals one message, so the nonce can be fixed.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::ledger::trim_page;
 use super::{Broker, Result};
 use crate::api::{Activity, ActivityQuery, Counts, Interval, PathUse};
-use crate::ledger::{Entry, Event, VaultCall};
+use crate::ledger::{Decision, Entry, Event, VaultCall};
 use crate::manifest::SkillId;
 use crate::policy::Caller;
 use crate::store::{Db, Summary, Topic};
@@ -24,8 +25,7 @@ pub struct History {
 impl History {
     pub(super) async fn on(db: &mut Db, topic: Topic<'_>, before: Option<u64>) -> Result<Self> {
         let mut entries = db.entries_on(topic, before, PAGE + 1).await?;
-        let has_more = entries.len() > PAGE as usize;
-        entries.truncate(PAGE as usize);
+        let has_more = trim_page(&mut entries, PAGE);
         Ok(Self { next: entries.last().filter(|_| has_more).map(|oldest| oldest.seq), entries })
     }
 }
@@ -123,7 +123,7 @@ fn add(summary: &mut Summary, Entry { seq, mut at, subject, event, .. }: Entry) 
         Event::CredentialRefused { .. } | Event::OperationRefused { .. } => {
             (None, String::new(), false, 1)
         }
-        Event::OperationProposed { decision, .. } if decision == "denied" => {
+        Event::OperationProposed { decision: Decision::Denied, .. } => {
             (None, String::new(), false, 1)
         }
         Event::OperationProposed { .. } => return,

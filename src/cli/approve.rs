@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use super::as_code::Format;
 use super::check::{SkillArgs, show};
-use super::output::{Page, note};
+use super::output::{Page, note, require_yes};
 use super::review::{self, Sheet, VersionArgs};
 use super::{Failure, Output};
 use crate::api::{Activated, ApprovalRequest, Problem, Submission, Version};
@@ -70,11 +70,15 @@ pub async fn submit(args: SkillArgs, output: Output) -> Result<ExitCode, Failure
 pub async fn approve(args: ApproveArgs, output: Output) -> Result<ExitCode, Failure> {
     let (client, VersionArgs { id, hash }) = (Client::from_env()?, &args.review.version);
     let vault = args.print.is_none().then(|| Vault::from_env("the reviewer's")).transpose()?;
-    if !output.is_json() || args.review.dir.is_some() {
-        present(&Sheet::checked(&client, &args.review).await?, output);
+    // A script that names all 64 digits has decided already.
+    let asks = !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal();
+    let page = if asks { Output::new(false) } else { output };
+    if !page.is_json() || args.review.dir.is_some() {
+        present(&Sheet::checked(&client, &args.review).await?, page);
     }
-    if !args.yes && !output.is_json() {
-        confirm()?;
+    if asks {
+        note("Approve this version? [y/N]");
+        require_yes("nothing was approved")?;
     }
     let grant = propose(&client, id, hash, args.terms.request(args.print.is_some())).await?;
     match vault {
@@ -135,19 +139,6 @@ fn present(sheet: &Sheet, output: Output) {
     sheet.describe(&mut page);
     show(output, page.as_str());
     sheet.warn(output);
-}
-
-/// A script that names all 64 digits has decided already.
-fn confirm() -> Result<(), Failure> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Ok(());
-    }
-    note("Approve this version? [y/N]");
-    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    match answer.trim().to_ascii_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::refused("not_confirmed", "nothing was approved")),
-    }
 }
 
 /// The reviewer's token could write anything, so it gets only what the hash stands for.

@@ -169,7 +169,7 @@ impl Report {
                     .warnings
                     .iter()
                     .for_each(|warning| show(output, &warning.render_as_warning()));
-                let review_reasons = skill.manifest.review_reasons(&skill.id, rules, None);
+                let review_reasons = skill.manifest.review_reasons(&skill.id, rules);
                 Self {
                     manifest_hash: Some(skill.hash),
                     signer: skill.signature.map(|signature| signature.signer),

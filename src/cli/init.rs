@@ -75,7 +75,7 @@ impl Report {
 
         self.file = Some(source.name);
         self.warnings = Instructions::warnings(location.folder, &snapshot, &id);
-        self.review_reasons = manifest.review_reasons(&id, rules, None);
+        self.review_reasons = manifest.review_reasons(&id, rules);
         self.notes = draft.notes;
         self.secrets = draft.secrets;
         self.next = self.secrets.iter().map(store_secret).collect();

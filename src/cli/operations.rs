@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::output::{Page, note, or_dash};
+use super::output::{Page, note, or_dash, require_yes};
 use super::{Failure, Output};
 use crate::api::{Operation, OperationApproval, OperationFilter, OperationRejection, Verification};
 use crate::client::Client;
@@ -116,11 +116,7 @@ fn confirm(operation: Operation, output: Output) -> Result<Digest, Failure> {
         )));
     }
     note("Approve this, for one use? [y/N]");
-    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(operation.fingerprint),
-        _ => Err(Failure::refused("cancelled", "nothing was approved")),
-    }
+    require_yes("nothing was approved").map(|()| operation.fingerprint)
 }
 
 fn describe(it: &Operation, page: &mut Page) {

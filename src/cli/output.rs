@@ -94,6 +94,15 @@ pub async fn waiting<T>(doing: &'static str, work: impl Future<Output = T>) -> T
     work.await
 }
 
+/// Reads the answer to a question. `otherwise` says what is then left undone.
+pub fn require_yes(otherwise: &str) -> Result<(), Failure> {
+    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::refused("not_confirmed", otherwise)),
+    }
+}
+
 fn spinner(doing: &'static str, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template);
     let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());

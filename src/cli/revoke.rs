@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::failure::Exit;
-use super::output::{Page, joined, note, waiting};
+use super::output::{Page, joined, note, require_yes, waiting};
 use super::{Failure, Output};
 use crate::api::{Aim, ProvenReceipt, RevocationRequest};
 use crate::broker::revoke_directly;
@@ -141,14 +141,7 @@ fn confirm_all() -> Result<(), Failure> {
     if io::stdin().is_terminal() {
         note("This stops every skill, and each must then be approved again. Type `yes` to go on.");
     }
-    let mut answer = String::new();
-    match io::stdin().read_line(&mut answer).map(|_| answer.trim().to_lowercase()).as_deref() {
-        Ok("yes" | "y") => Ok(()),
-        _ => Err(Failure::refused(
-            "not_confirmed",
-            "nothing was revoked: answer `yes`, or pass --yes",
-        )),
-    }
+    require_yes("nothing was revoked: answer `yes`, or pass --yes")
 }
 
 async fn preview(aim: &Aim, output: Output) -> Result<ExitCode, Failure> {
@@ -250,7 +243,10 @@ fn describe(page: &mut Page, receipt: &Receipt) {
     for (path, supervisors) in &receipt.held_by_supervisors {
         page.field(
             "stand-in only",
-            format_args!("{path}: its value stayed with {}", joined(supervisors)),
+            format_args!(
+                "{path}: rotate it if you doubt its hosts, or the supervisors {}",
+                joined(supervisors)
+            ),
         );
     }
 }

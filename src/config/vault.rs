@@ -30,6 +30,10 @@ pub(super) struct VaultSection {
 }
 
 impl Config {
+    pub fn vault_address(&self) -> &Url {
+        &self.vault.address
+    }
+
     pub fn vault_login(&self) -> Result<Login, Invalid> {
         let VaultSection { role_id, jwt_file, auth_mount, .. } = &self.vault;
         let (ours, mount) = (BrokerRole::of(&self.prefix), auth_mount.clone());

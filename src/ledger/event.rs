@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Accessor, Block, CredentialState, Ending, FileHashes, FindingId, FindingKind, Label,
+    Accessor, Block, CredentialState, Decision, Ending, FileHashes, FindingId, FindingKind, Label,
     OperationId, OperationOutcome, Reason, Revocation, RevocationId, RevocationState, RunOutcome,
     VaultCall,
 };
@@ -142,7 +142,7 @@ pub enum Event {
 
     OperationProposed {
         operation_id: OperationId,
-        decision: String,
+        decision: Decision,
         rule: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<String>,

@@ -14,7 +14,7 @@ mod run;
 mod tree;
 mod verify;
 
-pub use operation::{FileHashes, OperationId, OperationOutcome};
+pub use operation::{Decision, FileHashes, OperationId, OperationOutcome};
 
 // For the tests of the binary.
 #[doc(hidden)]

@@ -65,3 +65,13 @@ impl fmt::Display for OperationOutcome {
         self.note.iter().try_for_each(|note| write!(f, " ({note})"))
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Decision {
+    /// It can be consumed now, or this very request has consumed it.
+    Allowed,
+    Denied,
+    Pending,
+}

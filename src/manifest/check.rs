@@ -206,7 +206,7 @@ impl Check<'_> {
     fn secrets(&mut self) {
         let Manifest { credentials, network, .. } = self.manifest;
         let allowed = network.allow.iter().map(HostRule::endpoint).collect();
-        let unbound = credentials.secrets.iter().filter(|secret| secret.hosts.is_empty());
+        let unbound = credentials.secrets.iter().filter(|secret| !secret.has_stand_in());
         let real_values: HashSet<_> = unbound.map(SecretBinding::value).collect();
         let mut files = HashSet::new();
         for secret in &credentials.secrets {

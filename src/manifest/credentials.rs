@@ -52,12 +52,6 @@ pub struct Ttl(u32);
 
 serde_as_text!(Ttl);
 
-impl Ttl {
-    pub fn seconds(self) -> u32 {
-        self.0
-    }
-}
-
 impl Default for Ttl {
     fn default() -> Self {
         Self(30 * 60)
@@ -170,6 +164,11 @@ pub struct SecretBinding {
 }
 
 impl SecretBinding {
+    /// Otherwise the skill gets the value itself.
+    pub fn has_stand_in(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
     /// Which value in Vault this delivers.
     pub(super) fn value(&self) -> (&VaultPath, &FieldName) {
         (&self.path, &self.field)

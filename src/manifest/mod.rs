@@ -55,6 +55,7 @@ pub(crate) use package::MANIFEST_NAMES;
 pub(crate) use package::{Snapshot, SnapshotFile};
 pub(crate) use permission::{Allowance, Quoted};
 pub(crate) use request::{Method, PathPattern};
+pub(crate) use review::BoundSecrets;
 pub(crate) use rules::{Ceilings, Rules, in_days};
 pub(crate) use signature::{Distrust, Signature, Signer, Signers};
 pub(crate) use skill::{LoadError, Skill};

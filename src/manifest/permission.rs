@@ -109,7 +109,7 @@ impl<'a> Allowance<'a> {
             Permission::Secret(secret) => credentials.secrets.iter().any(|old| {
                 let is_within = || secret.hosts.iter().all(|host| host.is_within(&old.hosts));
                 (old.value(), &old.env, &old.file) == (secret.value(), &secret.env, &secret.file)
-                    && (old.hosts.is_empty() || (!secret.hosts.is_empty() && is_within()))
+                    && (!old.has_stand_in() || (secret.has_stand_in() && is_within()))
             }),
             Permission::Vault(path, capabilities) => credentials.vault.iter().any(|old| {
                 old.path.covers(path.as_str()) && old.capabilities.is_superset(capabilities)

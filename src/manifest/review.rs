@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::names::FieldName;
 use super::vault_path::Owner;
-use super::{FilePath, Manifest, ProtectedId, RiskTier, Rules, SkillId};
+use super::{
+    Credentials, Endpoint, FilePath, Manifest, ProtectedId, RiskTier, Rules, SkillId, VaultPath,
+};
 
 impl Manifest {
-    /// Why this version needs elevated review, given those `approved` so far, the latest first.
-    /// Empty if it does not.
-    pub fn review_reasons<'a>(
-        &self,
-        id: &SkillId,
-        rules: &Rules,
-        approved: impl IntoIterator<Item = &'a Self>,
-    ) -> Vec<String> {
+    /// Why it needs elevated review, whatever was approved before. Empty if it does not.
+    pub fn review_reasons(&self, id: &SkillId, rules: &Rules) -> Vec<String> {
         let mut reasons = Vec::new();
         if self.risk_tier == RiskTier::L3 {
             reasons.push("is in the highest risk tier, L3".to_owned());
@@ -22,7 +19,6 @@ impl Manifest {
         reasons.extend(protected.map(|id| format!("writes the protected resource {id}")));
         reasons.extend(self.shared_vault_paths(id, rules));
         reasons.extend(self.absolute_paths(rules));
-        reasons.extend(self.widened_secrets(approved));
         reasons
     }
 
@@ -61,31 +57,38 @@ impl Manifest {
         }
         reasons
     }
+}
 
-    /// How values that were kept behind a stand-in could now go further. Each is compared with the
-    /// last approved version that had it, so dropping it for one version hides nothing.
-    fn widened_secrets<'a>(
-        &self,
-        approved: impl IntoIterator<Item = &'a Self>,
-    ) -> BTreeSet<String> {
-        let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
+/// The values that approved versions kept behind a stand-in, with their hosts. Each is as the last
+/// version that had it left it, so dropping it for one version hides nothing.
+pub struct BoundSecrets<'a>(BTreeMap<(&'a VaultPath, &'a FieldName), BTreeSet<Endpoint>>);
+
+impl<'a> BoundSecrets<'a> {
+    /// Takes the latest first.
+    pub fn of(approved: impl IntoIterator<Item = &'a Manifest>) -> Self {
+        let mut bound = BTreeMap::new();
         for version in approved {
-            let mut hosts = BTreeMap::<_, BTreeSet<_>>::new();
+            let mut own = BTreeMap::<_, BTreeSet<_>>::new();
             for old in &version.credentials.secrets {
-                hosts.entry(old.value()).or_default().extend(old.hosts.iter().cloned());
+                own.entry(old.value()).or_default().extend(old.hosts.iter().cloned());
             }
-            hosts.extend(bound);
-            bound = hosts;
+            for (value, hosts) in own {
+                bound.entry(value).or_insert(hosts);
+            }
         }
         bound.retain(|_, hosts| !hosts.is_empty());
-        let mut reasons = BTreeSet::new();
-        for (value @ (path, field), hosts) in bound {
+        Self(bound)
+    }
+
+    /// How they could go further under `new`. Each way needs elevated review.
+    pub fn widened_by(&self, new: &Manifest) -> BTreeSet<String> {
+        let (Credentials { vault, secrets, .. }, mut reasons) = (&new.credentials, BTreeSet::new());
+        for (&(path, field), hosts) in &self.0 {
             let secret = format!("`{field}` of {path}");
-            let mut is_exposed =
-                self.credentials.vault.iter().any(|grant| grant.path.covers(path.as_str()));
-            for new in self.credentials.secrets.iter().filter(|new| new.value() == value) {
-                is_exposed |= new.hosts.is_empty();
-                let added = new.hosts.iter().filter(|host| !host.is_within(&hosts));
+            let mut is_exposed = vault.iter().any(|grant| grant.path.covers(path.as_str()));
+            for new in secrets.iter().filter(|new| new.value() == (path, field)) {
+                is_exposed |= !new.has_stand_in();
+                let added = new.hosts.iter().filter(|host| !host.is_within(hosts));
                 reasons.extend(added.map(|host| format!("sends {secret} to the new host {host}")));
             }
             if is_exposed {

@@ -72,7 +72,7 @@ impl Route {
     /// Whether any of the manifest's routes can need opening.
     pub fn any_is_opened(manifest: &Manifest) -> bool {
         manifest.network.allow.iter().any(limits_requests)
-            || manifest.credentials.secrets.iter().any(|secret| !secret.hosts.is_empty())
+            || manifest.credentials.secrets.iter().any(|secret| secret.has_stand_in())
     }
 
     pub fn name(&self) -> &HostName {

@@ -78,10 +78,6 @@ impl ApprovalName {
         }
     }
 
-    pub fn prefix(&self) -> &Prefix {
-        &self.prefix
-    }
-
     pub fn skill_id(&self) -> &SkillId {
         &self.skill_id
     }

@@ -104,7 +104,7 @@ impl Credentials {
         }
         for fetched in self.fetch(|_| true).await? {
             let binding = fetched.binding;
-            if !binding.hosts.is_empty() {
+            if binding.has_stand_in() {
                 secrets::deliver(spec, binding, &self.stand_ins.add(fetched));
                 continue;
             }
@@ -131,7 +131,7 @@ impl Credentials {
         let bindings: Vec<_> = self.bindings.iter().filter(is_wanted).collect();
         let fetched = secrets::fetch(&self.vault, &credential, &bindings).await?;
         // A lease that ends before its token must be replaced that much sooner.
-        let swapped = fetched.iter().filter(|it| !it.binding.hosts.is_empty());
+        let swapped = fetched.iter().filter(|it| it.binding.has_stand_in());
         let mut term = lock(&self.term);
         term.length = swapped.filter_map(|it| it.lease).fold(term.length, Duration::min);
         Ok(fetched)
@@ -168,7 +168,7 @@ impl Credentials {
             relay.renew(credential, ends);
         }
         *lock(&self.term) = term;
-        let fetched = self.fetch(|binding| !binding.hosts.is_empty()).await?;
+        let fetched = self.fetch(|binding| binding.has_stand_in()).await?;
         self.stand_ins.renew(fetched, lock(&self.term).ends());
         Ok(())
     }

@@ -25,7 +25,7 @@ const STATE: &str = include_str!("../../migrations/2_state.sql");
 
 /// Room for every query, and for each size of the inserts of many rows.
 const STATEMENTS: usize = 256;
-const READERS: usize = 7;
+const READERS: usize = 9;
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -58,7 +58,7 @@ impl Store {
             }
         }
         let writer = Writer::start(Pool::new(address.clone(), 1).into(), seal.clone());
-        Ok(Self { readers: Pool::new(for_reading(address), READERS).into(), writer, seal })
+        Ok(Self { readers: Pool::new(address, READERS).into(), writer, seal })
     }
 
     /// Each query sees what was committed before it.
@@ -80,14 +80,6 @@ fn sqlite_options(file: &Path) -> SqliteConnectOptions {
         .synchronous(SqliteSynchronous::Full)
         .statement_cache_capacity(STATEMENTS)
         .disable_statement_logging()
-}
-
-/// Each write empties the readers' page caches, so large ones would only hold memory.
-fn for_reading(address: Address) -> Address {
-    match address {
-        Address::Sqlite(options) => Address::Sqlite(options.pragma("cache_size", "64")),
-        postgres => postgres,
-    }
 }
 
 fn postgres_options(url: &Secret) -> Result<PgConnectOptions> {

@@ -26,16 +26,17 @@ const CURRENT: &str = "(
                      ELSE 'active' END AS current_state
     FROM credentials c JOIN approvals a ON a.name = c.approval) AS c";
 
-/// As a subquery, since SQLite would otherwise walk all credentials to spare itself a sort.
-/// `skill_id` is the number of the parameter that names a skill, if one does.
-fn open_ones(skill_id: Option<usize>) -> String {
-    let which = match skill_id {
-        Some(n) => format!("approval IN (SELECT name FROM approvals WHERE skill_id = ${n})"),
-        None => "state = 'active'".into(),
+/// The IDs of at least those that are in `state`. They make a subquery, since SQLite would otherwise
+/// walk all credentials to spare itself a sort. `skill_id` is the number of a parameter.
+fn open_ones(skill_id: Option<usize>, state: Option<CredentialState>) -> String {
+    use CredentialState::{Expired, Revoked};
+    let which = match (skill_id, state) {
+        (Some(n), _) => format!("approval IN (SELECT name FROM approvals WHERE skill_id = ${n})"),
+        (None, Some(state @ (Expired | Revoked))) => format!("state IN ('active', '{state}')"),
+        (None, Some(state)) => format!("state = '{state}'"),
+        (None, None) => "TRUE".into(),
     };
-    format!(
-        "credential_id IN (SELECT credential_id FROM credentials WHERE dead_at IS NULL AND {which})"
-    )
+    format!("SELECT credential_id FROM credentials WHERE dead_at IS NULL AND {which}")
 }
 
 #[derive(Clone)]
@@ -150,19 +151,28 @@ impl Db {
         caller: Option<&KeyName>,
         limit: u32,
     ) -> Result<Vec<CredentialView>> {
-        let only = as_of_now()
-            .and("skill_id =", filter.skill_id.as_ref())
-            .and("current_state =", filter.state)
-            .and("credential_id <", filter.before.as_ref())
-            .and("caller =", caller);
-        let open = match filter.state {
-            Some(CredentialState::Active) => open_ones(filter.skill_id.is_some().then_some(2)),
-            _ => "TRUE".into(),
+        let (skill_id, state) = (filter.skill_id.as_ref(), filter.state);
+        let [only, as_stored] = ["current_state =", "state ="].map(|has_state| {
+            as_of_now()
+                .and("skill_id =", skill_id)
+                .and(has_state, state)
+                .and("credential_id <", filter.before.as_ref())
+                .and("caller =", caller)
+        });
+        let newest = format!("ORDER BY credential_id DESC LIMIT {limit}");
+        let open = open_ones(skill_id.map(|_| 2), state);
+        // Only the dead are indexed by state and by caller, so that no issuance pays for that.
+        let among = match state {
+            None if caller.is_none() => "TRUE".into(),
+            Some(state) if !state.is_end() => format!("credential_id IN ({open})"),
+            _ => format!(
+                "credential_id IN ({open} UNION ALL SELECT * FROM (
+                     SELECT credential_id FROM credentials
+                     WHERE dead_at IS NOT NULL AND {} {newest}) AS dead)",
+                as_stored.sql()
+            ),
         };
-        let sql = format!(
-            "SELECT * FROM {CURRENT} WHERE {} AND {open} ORDER BY credential_id DESC LIMIT {limit}",
-            only.sql()
-        );
+        let sql = format!("SELECT * FROM {CURRENT} WHERE {} AND {among} {newest}", only.sql());
         self.all(&sql, only.params).await
     }
 
@@ -171,8 +181,8 @@ impl Db {
         let only = within(target, as_of_now());
         let sql = format!(
             "SELECT skill_id, count(*) FROM {CURRENT}
-             WHERE {} AND current_state = 'active' AND {} GROUP BY skill_id",
-            open_ones(target.skill_id().map(|_| 2)),
+             WHERE credential_id IN ({}) AND current_state = 'active' AND {} GROUP BY skill_id",
+            open_ones(target.skill_id().map(|_| 2), Some(CredentialState::Active)),
             only.sql()
         );
         Ok(self.all(&sql, only.params).await?.into_iter().collect())
@@ -242,9 +252,9 @@ impl Db {
         self.all(sql, params![approval.skill_id(), approval, time]).await
     }
 
-    pub async fn is_minting(&mut self, approval: &ApprovalName) -> Result<bool> {
-        let sql = "SELECT count(*) FROM credentials WHERE state = 'pending' AND dead_at IS NULL AND approval = $1";
-        Ok(self.count(sql, params![approval]).await? > 0)
+    pub async fn minting_approvals(&mut self) -> Result<BTreeSet<ApprovalName>> {
+        let sql = "SELECT approval FROM credentials WHERE state = 'pending' AND dead_at IS NULL";
+        Ok(self.column(sql, params![]).await?.into_iter().collect())
     }
 
     /// The accessor of each open credential, with how many uses its token was given.
@@ -328,7 +338,7 @@ impl Tx {
         self.write(sql, params![id, accessor]).await
     }
 
-    /// Moves it from the state in which it was read. Returns false if it has left that state.
+    /// Moves it from the state in which it was read. Does nothing if it has left that state.
     pub async fn end_credential(
         &mut self,
         actor: impl Into<Actor>,
@@ -336,7 +346,7 @@ impl Tx {
         state: CredentialState,
         ending: Ending,
         dead_at: Option<Timestamp>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let sql =
             "UPDATE credentials SET state = $3, ended_at = $4, dead_at = coalesce($5, dead_at)
                    WHERE credential_id = $1 AND state = $2";
@@ -347,7 +357,7 @@ impl Tx {
         if let Some(event) = state.reached(ending).filter(|_| ended) {
             self.record(actor, credential.subject(), event);
         }
-        Ok(ended)
+        Ok(())
     }
 
     /// Records that an ended credential has no token. `accessor` is the one that was checked, so

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use tlog_tiles::{Hash, record_hash};
 
-use super::sql::{Conditions, corrupt, placeholders};
+use super::sql::{corrupt, placeholders};
 use super::value::{FromRow, Row, Value, params, to_json};
 use super::{Db, Result, Tx};
-use crate::api::{Code, LedgerFilter};
+use crate::api::Code;
 use crate::ledger::{Actor, Entry, Event, Frontier, HashLocation, Subject, inclusion_path};
 use crate::time::Timestamp;
 
@@ -121,61 +121,4 @@ impl Db {
     pub async fn entry(&mut self, seq: u64) -> Result<Option<StoredEntry>> {
         self.first("SELECT seq, body, hashes FROM ledger WHERE seq = $1", params![seq]).await
     }
-
-    /// Oldest first.
-    pub async fn entries_from(
-        &mut self,
-        seq: u64,
-        filter: &LedgerFilter,
-        limit: u32,
-    ) -> Result<Vec<StoredEntry>> {
-        self.entries(filter, Some(seq), "ASC", limit).await
-    }
-
-    /// Newest first.
-    pub async fn last_entries(
-        &mut self,
-        filter: &LedgerFilter,
-        limit: u32,
-    ) -> Result<Vec<StoredEntry>> {
-        self.entries(filter, None, "DESC", limit).await
-    }
-
-    async fn entries(
-        &mut self,
-        filter: &LedgerFilter,
-        mut from: Option<u64>,
-        order: &str,
-        limit: u32,
-    ) -> Result<Vec<StoredEntry>> {
-        let LedgerFilter { since, until, mut before, .. } = *filter;
-        if since.or(until).is_some() {
-            let seqs = self.seqs_between(since, until).await?;
-            from = from.max(Some(seqs.start));
-            before = Some(before.map_or(seqs.end, |before| before.min(seqs.end)));
-        }
-        let only = matching(filter).and("seq >=", from).and("seq <", before);
-        // Were the limit in the text, PostgreSQL would settle on one plan for all values, and walk
-        // the whole ledger for a rare one.
-        let sql = format!(
-            "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT ${}",
-            only.sql(),
-            only.params.len() + 1
-        );
-        self.all(&sql, only.params.into_iter().chain(params![limit]).collect()).await
-    }
-}
-
-fn matching(filter: &LedgerFilter) -> Conditions {
-    let has_other =
-        filter.skill_id.is_some() || filter.credential_id.is_some() || filter.kind.is_some();
-    // One actor often made most entries, so an expression keeps its index from going before another.
-    let actor = if has_other { "actor || '' =" } else { "actor =" };
-    Conditions::default()
-        .and("skill_id =", filter.skill_id.as_ref())
-        .and("credential_id =", filter.credential_id.as_ref())
-        .and(actor, filter.actor.as_ref())
-        .and("kind =", filter.kind.as_ref())
-        .and("at >=", filter.since)
-        .and("at <", filter.until)
 }

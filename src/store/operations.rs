@@ -7,7 +7,7 @@ use super::{Db, Result, Tx};
 use crate::api::{Decision, Operation, OperationFilter, OperationStatus};
 use crate::ledger::OperationId;
 use crate::manifest::Digest;
-use crate::policy::{ApprovalName, KeyName};
+use crate::policy::{ApprovalName, Caller, KeyName};
 use crate::time::Timestamp;
 
 const PENDING: &str = "status = 'pending' AND expires_at >";
@@ -57,13 +57,15 @@ impl Db {
     pub async fn operations(
         &mut self,
         filter: &OperationFilter,
+        reader: &Caller,
         caller: Option<&KeyName>,
         limit: u32,
     ) -> Result<Vec<Operation>> {
         let only = Conditions::given(params![limit])
             .and(PENDING, (!filter.all).then(Timestamp::now))
             .and("skill_id =", filter.skill_id.as_ref())
-            .and("caller =", caller);
+            .and("caller =", caller)
+            .open_to(reader);
         let sql = format!(
             "SELECT * FROM operations WHERE {} ORDER BY proposed_at DESC LIMIT $1",
             only.sql()

@@ -35,11 +35,8 @@ pub(super) enum Connection {
     Postgres(PgConnection),
 }
 
-#[derive(Default)]
-pub(super) struct Answer {
-    pub rows: Vec<Row>,
-    pub has_changed: bool,
-}
+/// Is given each row of an answer as it arrives.
+pub(super) type Taker<'a> = &'a mut (dyn FnMut(Row) + Send);
 
 impl Address {
     pub async fn connect(&self) -> Result<Connection> {
@@ -55,7 +52,14 @@ impl Address {
 
 impl Connection {
     /// Query texts are put together from constants alone; values are always parameters.
-    pub async fn run(&mut self, sql: &str, params: Vec<Value>, limit: Duration) -> Result<Answer> {
+    /// Returns whether any row changed.
+    pub async fn run(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+        limit: Duration,
+        take: Taker<'_>,
+    ) -> Result<bool> {
         // One body for each database, since sqlx's types differ between them.
         macro_rules! run_on {
             ($connection:expr, $row:expr) => {{
@@ -64,14 +68,14 @@ impl Connection {
                     Value::Text(text) => query.bind(text),
                     Value::Integer(integer) => query.bind(integer),
                 });
-                let (mut answer, mut steps) = (Answer::default(), $connection.fetch_many(query));
+                let (mut has_changed, mut steps) = (false, $connection.fetch_many(query));
                 while let Some(step) = steps.try_next().await? {
                     match step {
-                        Either::Left(done) => answer.has_changed = done.rows_affected() > 0,
-                        Either::Right(row) => answer.rows.push($row(row)),
+                        Either::Left(done) => has_changed = done.rows_affected() > 0,
+                        Either::Right(row) => take($row(row)),
                     }
                 }
-                Ok(answer)
+                Ok(has_changed)
             }};
         }
         in_time(limit, async {
@@ -93,7 +97,7 @@ impl Connection {
             SELECT pg_advisory_xact_lock(8316856812386149753)";
         match self {
             Self::Sqlite(_) => {
-                self.run("BEGIN IMMEDIATE", Vec::new(), QUERY_TIMEOUT).await.map(drop)
+                self.run("BEGIN IMMEDIATE", Vec::new(), QUERY_TIMEOUT, &mut drop).await.map(drop)
             }
             Self::Postgres(it) => in_time(QUERY_TIMEOUT, it.execute(POSTGRES)).await.map(drop),
         }

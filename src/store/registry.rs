@@ -57,6 +57,7 @@ const VERSIONS: &str = "
            (SELECT count(*) FROM locks l
             WHERE l.skill_id = v.skill_id AND l.manifest_hash = v.manifest_hash) AS version_locked
     FROM versions v LEFT JOIN approvals a ON a.name = v.approval";
+const IN_ORDER: &str = "ORDER BY v.skill_id, submitted_at DESC";
 
 impl FromRow for StoredVersion {
     fn from_row(row: &Row) -> Result<Self> {
@@ -116,11 +117,25 @@ impl Db {
         Ok(version)
     }
 
-    /// Of one skill or of all, by skill and then newest first.
-    pub async fn versions(&mut self, skill_id: Option<&SkillId>) -> Result<Vec<StoredVersion>> {
+    /// Newest first.
+    pub async fn versions(&mut self, skill_id: &SkillId) -> Result<Vec<StoredVersion>> {
+        self.all(&format!("{VERSIONS} WHERE v.skill_id = $1 {IN_ORDER}"), params![skill_id]).await
+    }
+
+    /// Those of all skills, but for the superseded ones, of which a fleet gathers ever more.
+    pub async fn current_versions(&mut self) -> Result<Vec<StoredVersion>> {
+        let sql = format!("{VERSIONS} WHERE coalesce(state, '') <> 'superseded' {IN_ORDER}");
+        self.all(&sql, params![]).await
+    }
+
+    /// Of one skill or of all.
+    pub async fn each_version(
+        &mut self,
+        skill_id: Option<&SkillId>,
+        take: impl FnMut(StoredVersion) + Send,
+    ) -> Result<()> {
         let only = Conditions::default().and("v.skill_id =", skill_id);
-        let sql = format!("{VERSIONS} WHERE {} ORDER BY v.skill_id, submitted_at DESC", only.sql());
-        self.all(&sql, only.params).await
+        self.each(&format!("{VERSIONS} WHERE {} {IN_ORDER}", only.sql()), only.params, take).await
     }
 
     pub async fn has_skill(&mut self, skill_id: &SkillId) -> Result<bool> {

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::sql::corrupt;
-use super::value::{Json, params};
+use super::sql::{Conditions, corrupt};
+use super::value::{Json, Value, params};
 use super::{Db, Result, Tx};
 use crate::api::MAX_PAGE;
 use crate::ledger::{Actor, Event, Proof, Receipt, RevocationId};
+use crate::policy::Caller;
 
 impl Db {
     /// With the `seq` of its entry.
@@ -16,17 +17,19 @@ impl Db {
     }
 
     /// Newest first.
-    pub async fn latest_receipts(&mut self) -> Result<Vec<Receipt>> {
-        self.receipts(&format!("ORDER BY revocation_id DESC LIMIT {MAX_PAGE}")).await
+    pub async fn latest_receipts(&mut self, reader: &Caller) -> Result<Vec<Receipt>> {
+        let only = Conditions::default().open_to(reader);
+        let which = format!("{} ORDER BY revocation_id DESC LIMIT {MAX_PAGE}", only.sql());
+        self.receipts(&which, only.params).await
     }
 
     pub async fn unfinished_receipts(&mut self) -> Result<Vec<Receipt>> {
-        self.receipts("WHERE is_final = 0 ORDER BY revocation_id").await
+        self.receipts("is_final = 0 ORDER BY revocation_id", params![]).await
     }
 
-    async fn receipts(&mut self, which: &str) -> Result<Vec<Receipt>> {
-        let receipts =
-            self.column(&format!("SELECT receipt FROM revocations {which}"), params![]).await?;
+    async fn receipts(&mut self, which: &str, params: Vec<Value>) -> Result<Vec<Receipt>> {
+        let sql = format!("SELECT receipt FROM revocations WHERE {which}");
+        let receipts = self.column(&sql, params).await?;
         Ok(receipts.into_iter().map(|Json(receipt)| receipt).collect())
     }
 
@@ -45,9 +48,10 @@ impl Tx {
             receipt_sha256: Proof::digest(receipt).map_err(|_| corrupt("receipt"))?,
         };
         let seq = self.record(Actor::broker(), revocation.target.subject(), event);
-        let sql = "INSERT INTO revocations VALUES ($1, $2, $3, $4) ON CONFLICT (revocation_id)
-                   DO UPDATE SET is_final = $2, entry_seq = $3, receipt = $4";
-        let values = params![revocation.revocation_id, receipt.is_final(), seq, Json(receipt)];
+        let sql = "INSERT INTO revocations VALUES ($1, $2, $3, $4, $5) ON CONFLICT (revocation_id)
+                   DO UPDATE SET is_final = $3, entry_seq = $4, receipt = $5";
+        let (id, skill_id) = (&revocation.revocation_id, revocation.target.skill_id());
+        let values = params![id, skill_id, receipt.is_final(), seq, Json(receipt)];
         self.write(sql, values).await.map(drop)
     }
 }

@@ -8,10 +8,11 @@ use futures_util::future::BoxFuture;
 
 use super::Result;
 use super::memory::Memory;
-use super::pool::{Answer, Loan, Pool, QUERY_TIMEOUT};
+use super::pool::{Loan, Pool, QUERY_TIMEOUT, Taker};
 use super::value::{FromRow, FromSql, ToSql, Value};
 use crate::api::{Code, Problem};
 use crate::ledger::Seal;
+use crate::policy::Caller;
 
 /// Each smaller number of rows is a prepared statement of its own.
 const ROWS_PER_INSERT: usize = 24;
@@ -51,23 +52,46 @@ impl Db {
         sql: &str,
         params: Vec<Value>,
     ) -> Result<Vec<T>> {
-        self.answer(sql, params).await?.rows.iter().map(T::from_row).collect()
+        let mut rows = Vec::new();
+        self.each(sql, params, |row| rows.push(row)).await?;
+        Ok(rows)
+    }
+
+    /// Holds one row at a time.
+    pub(super) async fn each<T: FromRow>(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+        mut take: impl FnMut(T) + Send,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        let mut parse = |row| match T::from_row(&row) {
+            Ok(row) => take(row),
+            Err(unreadable) => outcome = Err(unreadable),
+        };
+        self.answer(sql, params, &mut parse).await?;
+        outcome
     }
 
     /// Boxed, so that sqlx's code is compiled once and not into every caller.
-    fn answer<'a>(&'a mut self, sql: &'a str, params: Vec<Value>) -> BoxFuture<'a, Result<Answer>> {
+    fn answer<'a>(
+        &'a mut self,
+        sql: &'a str,
+        params: Vec<Value>,
+        take: Taker<'a>,
+    ) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             self.write_queued().await?;
             match &mut self.link {
                 Link::Pool(pool) => {
                     let mut loan = pool.lend().await?;
                     loan.connection
-                        .run(sql, params, self.time_limit)
+                        .run(sql, params, self.time_limit, take)
                         .await
                         .inspect(|_| pool.take_back(loan))
                 }
                 Link::Transaction(loan) => {
-                    let answer = loan.connection.run(sql, params, self.time_limit).await;
+                    let answer = loan.connection.run(sql, params, self.time_limit, take).await;
                     answer.inspect_err(|problem| self.failure = Some(problem.clone()))
                 }
             }
@@ -128,7 +152,7 @@ impl Db {
 
     /// Returns whether any row changed.
     pub(super) async fn execute(&mut self, sql: &str, params: Vec<Value>) -> Result<bool> {
-        Ok(self.answer(sql, params).await?.has_changed)
+        self.answer(sql, params, &mut drop).await
     }
 }
 
@@ -147,7 +171,7 @@ pub(super) fn corrupt(what: impl Display) -> Problem {
 }
 
 /// The `WHERE` clause of a query whose conditions are optional.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Conditions {
     clauses: Vec<String>,
     pub params: Vec<Value>,
@@ -164,6 +188,20 @@ impl Conditions {
         if let Some(value) = value {
             self.params.push(value.to_sql());
             self.clauses.push(format!("{test} ${}", self.params.len()));
+        }
+        self
+    }
+
+    /// Leaves the rows of the skills that the caller's key is for, before any limit is applied.
+    pub fn open_to(mut self, caller: &Caller) -> Self {
+        let mut any = Vec::new();
+        for glob in &caller.skills {
+            // No skill ID holds a character that `LIKE` takes for a wildcard.
+            self.params.push(glob.as_str().replace('*', "%").to_sql());
+            any.push(format!("skill_id LIKE ${}", self.params.len()));
+        }
+        if !any.is_empty() {
+            self.clauses.push(format!("({})", any.join(" OR ")));
         }
         self
     }

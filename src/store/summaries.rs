@@ -10,6 +10,7 @@ use super::{Db, Result, Tx};
 use crate::api::{Counts, PathUse, SearchTerm};
 use crate::ledger::Entry;
 use crate::manifest::SkillId;
+use crate::policy::Caller;
 use crate::time::Timestamp;
 
 const MINUTE: u64 = 60_000;
@@ -140,14 +141,22 @@ impl Db {
     }
 
     /// At any of the paths or below them, most recent first.
-    pub async fn path_uses(&mut self, paths: &[String], limit: u32) -> Result<Vec<PathUse>> {
+    pub async fn path_uses(
+        &mut self,
+        paths: &[String],
+        reader: &Caller,
+        limit: u32,
+    ) -> Result<Vec<PathUse>> {
         let is_within = |n| format!("substr(path || '/', 1, length(${n})) = ${n}");
         let tests: Vec<_> = (1..=paths.len()).map(is_within).collect();
+        let folders = paths.iter().flat_map(|path| params![format!("{path}/")]);
+        let only = Conditions::given(folders.collect()).open_to(reader);
         let sql = format!(
-            "SELECT * FROM summary_paths WHERE {} ORDER BY last_at DESC LIMIT {limit}",
-            tests.join(" OR ")
+            "SELECT * FROM summary_paths WHERE ({}) AND {} ORDER BY last_at DESC LIMIT {limit}",
+            tests.join(" OR "),
+            only.sql()
         );
-        self.all(&sql, paths.iter().flat_map(|path| params![format!("{path}/")]).collect()).await
+        self.all(&sql, only.params).await
     }
 
     /// Newest first.

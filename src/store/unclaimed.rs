@@ -17,7 +17,7 @@ const KEPT_FOR: Duration = Duration::from_hours(24);
 
 impl Db {
     /// What has been waiting for these hashes, which now have owners.
-    pub async fn claimed<T: DeserializeOwned>(
+    pub async fn claimed<T: DeserializeOwned + Send>(
         &mut self,
         hashes: &[&String],
     ) -> Result<Vec<(CredentialId, T)>> {

@@ -18,6 +18,7 @@ use crate::policy::{ApprovalName, ApprovalState, KeyName};
 use crate::time::Timestamp;
 
 /// A null has a type too, which PostgreSQL insists on.
+#[derive(Clone)]
 pub(super) enum Value {
     Text(Option<String>),
     Integer(Option<i64>),
@@ -33,12 +34,12 @@ pub(super) trait ToSql {
     fn to_sql(&self) -> Value;
 }
 
-pub(super) trait FromSql: Sized {
+pub(super) trait FromSql: Send + Sized {
     const NULL: Value;
     fn from_sql(value: Value) -> Option<Self>;
 }
 
-pub(super) trait FromRow: Sized {
+pub(super) trait FromRow: Send + Sized {
     fn from_row(row: &Row) -> Result<Self>;
 }
 
@@ -192,7 +193,7 @@ impl<T: Serialize> ToSql for Json<T> {
     }
 }
 
-impl<T: DeserializeOwned> FromSql for Json<T> {
+impl<T: DeserializeOwned + Send> FromSql for Json<T> {
     const NULL: Value = Value::Text(None);
 
     /// A null column reads as JSON's `null`.

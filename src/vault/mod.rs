@@ -18,7 +18,7 @@ pub use login::Login;
 pub use objects::{Drift, Inventory};
 pub use session::{TIMEOUT, Vault};
 pub use system::{Mounts, Recall};
-pub use tokens::{LiveToken, MintedToken};
+pub use tokens::{Found, LiveToken, MINT_TIME, MintedToken};
 
 type Result<T> = std::result::Result<T, VaultError>;
 

@@ -240,7 +240,7 @@ impl Reply {
     }
 }
 
-/// An endpoint that vaultrs lacks.
+/// A call by its path. We parse every reply ourselves, so vaultrs helps only to build a body.
 pub(super) struct Call {
     method: RequestMethod,
     path: String,

@@ -1,6 +1,7 @@
 //! Minting, looking up and revoking single tokens.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use serde::Deserialize;
 use vaultrs::api::token::requests::{
@@ -16,6 +17,10 @@ use crate::time::Timestamp;
 
 pub(super) const MINT_PATH: &str = "auth/token/create/";
 
+/// How long Vault is given to finish making a token. It lists the accessor before it has written the
+/// lease, and a look-up in between makes it revoke the token, whoever that is for.
+pub const MINT_TIME: Duration = super::TIMEOUT;
+
 pub struct MintedToken {
     pub token: Secret,
     pub accessor: Accessor,
@@ -24,6 +29,13 @@ pub struct MintedToken {
     pub policies: BTreeSet<String>,
     /// How it differs from what was asked. Such a token must be revoked, not handed out.
     pub mismatch: Option<String>,
+}
+
+/// What an accessor leads to.
+pub enum Found {
+    Ours(LiveToken),
+    Foreign,
+    Nothing,
 }
 
 /// A token under one of our roles, as Vault sees it.
@@ -35,6 +47,13 @@ pub struct LiveToken {
     /// Zero stands for no limit.
     pub uses_left: u32,
     pub created_at: Timestamp,
+}
+
+impl LiveToken {
+    /// Whether a credential that it claims bears the claim out, by its role and any known accessor.
+    pub fn may_be_of(&self, approval: &ApprovalName, accessor: Option<&Accessor>) -> bool {
+        self.approval == *approval && accessor.is_none_or(|its| *its == self.accessor)
+    }
 }
 
 #[derive(Deserialize)]
@@ -129,9 +148,30 @@ impl Vault {
         }
     }
 
-    /// Of every token in Vault, whoever minted it.
+    /// Of every token in Vault, whoever minted it. Some may still be in the making: wait for
+    /// [`MINT_TIME`] before looking one up.
     pub async fn accessors(&self) -> Result<Vec<Accessor>> {
         self.list_with("auth/token/accessors", Options::PATIENT).await
+    }
+
+    pub async fn look_up(&self, prefix: &Prefix, accessor: &Accessor) -> Result<Found> {
+        let lookup = match self.lookup_of(accessor.as_str()).await {
+            // Vault says the same to a caller without the right as of an accessor whose token is
+            // ending, or was lost in a crash. Only the first is also refused one that cannot exist.
+            Err(error) if error.has_status(403) => self.lookup_of("none").await?,
+            lookup => lookup?,
+        };
+        // The uses are -1 for a moment after the last.
+        let live = lookup.and_then(|it| Some((u32::try_from(it.num_uses).ok()?, it)));
+        let Some((uses_left, lookup)) = live else { return Ok(Found::Nothing) };
+        let Some(approval) = role_in(prefix, &lookup.path) else { return Ok(Found::Foreign) };
+        Ok(Found::Ours(LiveToken {
+            accessor: accessor.clone(),
+            approval,
+            claimed_id: lookup.meta.and_then(|meta| meta.get("credential_id")?.parse().ok()),
+            uses_left,
+            created_at: Timestamp::from_millis(lookup.creation_time.saturating_mul(1000)),
+        }))
     }
 
     /// `None` if the token is dead, or is not under one of our roles.
@@ -140,31 +180,17 @@ impl Vault {
         prefix: &Prefix,
         accessor: &Accessor,
     ) -> Result<Option<LiveToken>> {
-        let look_up = || self.call(LookupTokenAccessorRequest { accessor: accessor.to_string() });
-        let reply = match look_up().await {
-            // Vault also says this of a token that ends during the call. Only a true refusal lasts.
-            Err(error) if error.has_status(403) && error.says("permission denied") => {
-                look_up().await
-            }
-            reply => reply,
-        };
-        let lookup: Lookup = match reply {
-            Err(error) if error.says("invalid accessor") || error.says("bad token") => {
-                return Ok(None);
-            }
-            reply => reply?.data()?,
-        };
-        let ours = || {
-            Some(LiveToken {
-                accessor: accessor.clone(),
-                approval: role_in(prefix, &lookup.path)?,
-                claimed_id: lookup.meta.and_then(|meta| meta.get("credential_id")?.parse().ok()),
-                // It is -1 for a moment after the last use.
-                uses_left: lookup.num_uses.try_into().ok()?,
-                created_at: Timestamp::from_millis(lookup.creation_time.saturating_mul(1000)),
-            })
-        };
-        Ok(ours())
+        Ok(match self.look_up(prefix, accessor).await? {
+            Found::Ours(token) => Some(token),
+            Found::Foreign | Found::Nothing => None,
+        })
+    }
+
+    async fn lookup_of(&self, accessor: &str) -> Result<Option<Lookup>> {
+        match self.call(LookupTokenAccessorRequest { accessor: accessor.into() }).await {
+            Err(error) if error.says("invalid accessor") => Ok(None),
+            reply => reply?.data().map(Some),
+        }
     }
 
     /// Makes a call that spends no use. The audit log names a dead token only by a hash that

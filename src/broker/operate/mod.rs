@@ -9,6 +9,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::issue::Approved;
+use super::ledger::trim_page;
+use super::registry::leading;
 use super::{Broker, Result, not_found};
 use crate::api::{
     BlockedCall, MandateQuery, MandateReply, Operation, OperationFilter, OperationList, Problem,
@@ -16,7 +18,7 @@ use crate::api::{
 use crate::ledger::{Block, BlockKind, Event, OperationId, Subject};
 use crate::manifest::{Digest, ManifestHash, Rules, SkillId};
 use crate::policy::{
-    Action, ApprovalName, Call, Caller, Mandate, Object, Refusal, Ruling, Standing, without_dots,
+    Action, ApprovalName, Call, Caller, Mandate, Object, Refusal, Ruling, without_dots,
 };
 use crate::redact::Redactor;
 use crate::store::{Db, StoredOperation, Tx};
@@ -36,10 +38,8 @@ impl Broker {
         let hash = match query.manifest_hash {
             Some(hash) => hash,
             None => {
-                let all = db.versions(Some(skill_id)).await?;
-                let approved = all.iter().find(|it| it.standing() == Standing::Approved);
-                let version = approved.or(all.first());
-                version.ok_or(Refusal::UnknownSkill(skill_id.clone()))?.manifest_hash.clone()
+                let all = db.versions(skill_id).await?;
+                leading(&all).ok_or(Refusal::UnknownSkill(skill_id.clone()))?.manifest_hash.clone()
             }
         };
         let (mandate, _) = self.mandate_of(&mut db, caller, skill_id, &hash).await??;
@@ -93,10 +93,9 @@ impl Broker {
     ) -> Result<OperationList> {
         let _turn = self.limiter.listings.turn().await?;
         let own = (!sees_all(caller)).then_some(&caller.name);
-        let mut operations = self.store.read().operations(filter, own, MAX_LISTED + 1).await?;
-        let truncated = operations.len() > MAX_LISTED as usize;
-        operations.truncate(MAX_LISTED as usize);
-        operations.retain(|operation| caller.require_skill(Some(&operation.skill_id)).is_ok());
+        let mut operations =
+            self.store.read().operations(filter, caller, own, MAX_LISTED + 1).await?;
+        let truncated = trim_page(&mut operations, MAX_LISTED);
         Ok(OperationList { operations, truncated })
     }
 }

@@ -137,7 +137,7 @@ impl Broker {
         let command = arguments.get("command").and_then(Value::as_str).filter(|_| is_recorded);
         let event = Event::OperationProposed {
             operation_id: operation.operation_id.clone(),
-            decision: operation.decision.to_string(),
+            decision: operation.decision,
             rule: operation.rule.clone(),
             reason: operation.reason.clone(),
             fingerprint: operation.fingerprint.clone(),

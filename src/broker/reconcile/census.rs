@@ -9,7 +9,7 @@ use crate::api::Finding;
 use crate::broker::{Broker, Result};
 use crate::ledger::{Accessor, Actor, CredentialState, Ending, FindingKind, Subject};
 use crate::time::Timestamp;
-use crate::vault::{LiveToken, for_each};
+use crate::vault::{Found, LiveToken, for_each};
 
 impl Broker {
     /// Returns how many of the ledger's tokens are live.
@@ -31,21 +31,26 @@ impl Broker {
         &self,
         open: &HashMap<Accessor, u32>,
     ) -> Result<HashSet<Accessor>> {
-        let mut foreign = self.foreign_tokens.lock().await;
         let listed: HashSet<_> = self.vault.accessors().await?.into_iter().collect();
+        let unknown = |foreign: &HashSet<_>| {
+            let others =
+                listed.iter().filter(|it| !open.contains_key(it) && !foreign.contains(*it));
+            Vec::from_iter(others.cloned())
+        };
+        if !unknown(&*self.foreign_tokens.lock().await).is_empty() {
+            tokio::time::sleep(self.settings.timing.mint_time).await;
+        }
+        let mut foreign = self.foreign_tokens.lock().await;
+        let unknown = unknown(&foreign);
         foreign.retain(|accessor| listed.contains(accessor));
-
-        let unknown = listed.iter().filter(|it| !open.contains_key(it) && !foreign.contains(it));
-        let looked_up = for_each(Vec::from_iter(unknown.cloned()), |accessor| async move {
-            self.vault
-                .our_token(&self.settings.prefix, &accessor)
-                .await
-                .map(|token| (accessor, token))
+        let looked_up = for_each(unknown, |accessor| async move {
+            self.vault.look_up(&self.settings.prefix, &accessor).await.map(|it| (accessor, it))
         });
-        for (accessor, token) in looked_up.await? {
-            match token {
-                Some(token) => self.judge(token).await?,
-                None => drop(foreign.insert(accessor)),
+        for (accessor, found) in looked_up.await? {
+            match found {
+                Found::Ours(token) => self.judge(token).await?,
+                Found::Foreign => drop(foreign.insert(accessor)),
+                Found::Nothing => {}
             }
         }
         Ok(listed)
@@ -53,15 +58,13 @@ impl Broker {
 
     /// Takes a token under one of our roles that was not open when the census began.
     async fn judge(&self, token: LiveToken) -> Result<()> {
-        let LiveToken { accessor, approval, claimed_id, .. } = token;
-        let mut db = self.store.read();
-        let claimed = match claimed_id {
-            Some(id) => db.credential(&id).await?.filter(|claimed| claimed.approval == approval),
+        let claimed = match &token.claimed_id {
+            Some(id) => self.store.read().credential(id).await?,
             None => None,
         };
-        let finding = match claimed
-            .filter(|it| it.accessor.as_ref().is_none_or(|its| *its == accessor))
-        {
+        let claimed = claimed.filter(|it| token.may_be_of(&it.approval, it.accessor.as_ref()));
+        let LiveToken { accessor, approval, .. } = token;
+        let finding = match claimed {
             // Being issued now, or soon to be given up.
             Some(credential) if !credential.has_ended() => return Ok(()),
             // A mint whose answer was lost, or a release under way: expected, and ours to end.

@@ -11,7 +11,7 @@ use crate::ledger::{
 };
 use crate::policy::{ApprovalName, ApprovalState, Grant, Prefix};
 use crate::time::Timestamp;
-use crate::vault::{LiveToken, Vault, for_each};
+use crate::vault::{LiveToken, MINT_TIME, Vault, for_each};
 
 /// Vault gives a token's age in whole seconds, and by its own clock.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -36,6 +36,7 @@ pub struct Replay {
 
 struct Replayed {
     subject: Subject,
+    approval: ApprovalName,
     state: CredentialState,
     accessor: Option<Accessor>,
     expires_at: Timestamp,
@@ -71,12 +72,13 @@ impl Replay {
                 self.cleared.insert(approval);
             }
             (Event::CredentialRefused { .. }, _) => self.refused += 1,
-            (Event::CredentialRequested { ttl_seconds, .. }, _) => {
+            (Event::CredentialRequested { approval, ttl_seconds, .. }, _) => {
                 self.requested += 1;
                 let (state, expires_at) =
                     (CredentialState::Pending, at + Duration::from_secs(ttl_seconds.into()));
                 let new = Replayed {
                     subject: subject.clone(),
+                    approval,
                     state,
                     accessor: None,
                     expires_at,
@@ -137,7 +139,9 @@ impl Replay {
         let mut unchecked =
             vec!["uses: only Vault's own audit log can confirm the export's".to_owned()];
 
-        let tokens = for_each(vault.accessors().await?, |accessor| {
+        let accessors = vault.accessors().await?;
+        tokio::time::sleep(MINT_TIME).await;
+        let tokens = for_each(accessors, |accessor| {
             let prefix = &self.prefix;
             async move { vault.our_token(prefix, &accessor).await }
         });
@@ -213,8 +217,8 @@ impl Replay {
     }
 
     fn credential_of(&self, token: &LiveToken) -> Option<&Replayed> {
-        let claimed = self.credentials.get(token.claimed_id.as_ref()?)?;
-        claimed.accessor.as_ref().is_none_or(|its| *its == token.accessor).then_some(claimed)
+        let claimed = self.credentials.get(token.claimed_id.as_ref()?);
+        claimed.filter(|it| token.may_be_of(&it.approval, it.accessor.as_ref()))
     }
 
     fn judge(&self, token: &LiveToken, signed_at: Timestamp) -> Option<Finding> {

@@ -55,7 +55,7 @@ impl Exposure {
             return;
         }
         let is_stand_in =
-            secrets.iter().all(|secret| secret.path != *path || !secret.hosts.is_empty());
+            secrets.iter().all(|secret| secret.path != *path || secret.has_stand_in());
         match supervisor.filter(|_| is_stand_in) {
             Some(name) => {
                 self.held_by_supervisors.entry(path.clone()).or_default().insert(name.clone())
@@ -112,18 +112,17 @@ impl Broker {
         let lost = (origin == Origin::Recovered)
             .then_some("the database was restored, so the ledger may lack tokens and versions");
         if lost.is_some() || !doubted.is_empty() {
-            for StoredVersion { skill_id, manifest, approval, .. } in
-                db.versions(target.skill_id()).await?
-            {
+            let add_whole_scope = |StoredVersion { skill_id, manifest, approval, .. }| {
                 let why = lost.or(doubted.get(&skill_id).copied());
                 let Some((why, approval)) = why.zip(approval.filter(|it| target.takes(it.name())))
                 else {
-                    continue;
+                    return;
                 };
                 let paths = approval.grant.policies.iter().flat_map(|policy| &policy.path);
                 paths.for_each(|path| exposure.add(path, &manifest, &mounts, None, None));
                 exposure.doubts.insert(skill_id, why);
-            }
+            };
+            db.each_version(target.skill_id(), add_whole_scope).await?;
         }
         exposure.doubts.extend(target.skill_id().cloned().zip(lost));
         exposure.held_by_supervisors.retain(|path, _| !exposure.rotate.contains(path));

@@ -65,10 +65,7 @@ impl Broker {
 
     pub async fn revocations(&self, caller: &Caller) -> Result<RevocationList> {
         let _turn = self.limiter.listings.turn().await?;
-        let mut revocations = self.store.read().latest_receipts().await?;
-        revocations
-            .retain(|receipt| caller.require_skill(receipt.revocation.target.skill_id()).is_ok());
-        Ok(RevocationList { revocations })
+        Ok(RevocationList { revocations: self.store.read().latest_receipts(caller).await? })
     }
 
     /// Changes the receipt as it is stored now, since another replica may have got further.

@@ -72,6 +72,7 @@ impl Broker {
         let before = db.uncleared_names().await?;
         let mut listed = self.vault.inventory(&self.settings.prefix).await?;
         listed.retain(|name, _| !before.contains(name));
+        let mut doomed = Inventory::new();
         for (name, policies) in listed {
             let finding = match db.approval(&name).await? {
                 // Proposed since the listing began, and perhaps already gone again.
@@ -99,9 +100,9 @@ impl Broker {
                 )
                 .await?;
             }
-            self.erase(Inventory::from([(name, policies)]), "its approval had been removed")
-                .await?;
+            doomed.insert(name, policies);
         }
-        Ok(())
+        // Together, so that none keeps its policies while another's tokens are swept.
+        self.erase(doomed, "its approval had been removed").await.map(drop)
     }
 }

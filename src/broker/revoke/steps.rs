@@ -1,7 +1,5 @@
 //! What the cut and the sweep do in Vault. Every step is safe to repeat.
 
-use std::collections::BTreeSet;
-
 use super::erase::Erased;
 use super::receipts::Progress;
 use crate::api::Code;
@@ -60,12 +58,8 @@ impl Broker {
             return Err(failure.into());
         }
         // A mint in flight could outlast the revocation of its role's tokens, so its role waits.
-        let mut minting = BTreeSet::new();
-        for name in doomed.keys() {
-            if self.store.read().is_minting(name).await? {
-                minting.insert(name.clone());
-            }
-        }
+        let mut minting = self.store.read().minting_approvals().await?;
+        minting.retain(|name| doomed.contains_key(name));
         let quiet = doomed.into_keys().filter(|name| !minting.contains(name));
         let roles = Erased::roles_and_tokens(&self.vault, quiet.collect()).await;
         let swept = roles.items.iter().filter(|item| item.evidence == Evidence::Confirmed);

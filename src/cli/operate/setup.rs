@@ -81,6 +81,7 @@ pub async fn run(args: Args, output: Output) -> Result<ExitCode, Failure> {
         page.field("start", format_args!("skillkey serve --config {}", file.display()));
         page.field("admin's key", format_args!(". {}", env.display()));
         page.field("ledger key", key.public());
+        page.field("Vault", config.vault_address());
         if config.audit_file().is_none() {
             page.field("uses", "not recorded until you give --audit-file or run `ledger ingest`");
         }
@@ -164,7 +165,7 @@ async fn admit_broker(config: &Config, args: &Args, admin: &Vault) -> Result<(),
     }
 }
 
-/// Whatever the options do not name stays as it is.
+/// Whatever the options and Vault's variables do not name stays as it is.
 fn configure(
     table: Table,
     args: &Args,

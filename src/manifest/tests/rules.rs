@@ -11,7 +11,10 @@ fn secret(rest: &str) -> String {
 }
 
 fn reasons(text: &str, approved: Option<&str>) -> Vec<String> {
-    valid(text).review_reasons(&tracker(), &Rules::default(), approved.map(valid).as_ref())
+    let (manifest, approved) = (valid(text), approved.map(valid));
+    let mut reasons = manifest.review_reasons(&tracker(), &Rules::default());
+    reasons.extend(BoundSecrets::of(&approved).widened_by(&manifest));
+    reasons
 }
 
 #[test]
@@ -118,7 +121,7 @@ fn dropping_a_secret_for_one_version_hides_no_widening() {
     let [narrow, wide] = ["x.a.example", "b.example"]
         .map(|host| valid(&secret(&format!("env: K, hosts: [{host}]"))));
     let since = |approved: &[&Manifest]| {
-        wide.review_reasons(&tracker(), &Rules::default(), approved.iter().copied()).concat()
+        String::from_iter(BoundSecrets::of(approved.iter().copied()).widened_by(&wide))
     };
     assert!(since(&[&valid("{}"), &narrow]).ends_with("new host b.example"));
     assert!(since(&[&narrow, &wide]).ends_with("new host b.example"));
@@ -132,14 +135,14 @@ fn the_operator_moves_the_rules() {
          protected_resources = {'agent.notes' = '${WORKSPACE}/notes'}",
     );
     assert_eq!(serde_json::from_value::<Rules>(serde_json::json!(rules)).unwrap(), rules);
-    assert_eq!(rules.protected_resources.len(), 4);
+    assert_eq!(rules.protected_resources.len(), Rules::default().protected_resources.len() + 1);
 
     let text = "files: {read: [/srv/a, agent.notes], write: [/srv/b]}\n\
                 credentials: {ttl: 1h, vault: [{path: kv/tracker/*, capabilities: [read]}]}";
     let manifest = parse_under(text, Some(&rules)).unwrap();
     assert_eq!(parse_under(text, None).unwrap(), manifest);
     assert_eq!(
-        manifest.review_reasons(&tracker(), &rules, None),
+        manifest.review_reasons(&tracker(), &rules),
         ["reads and writes /srv/b, outside the workspace"]
     );
     assert_eq!(manifest.check(&tracker(), &Rules::default()).unwrap_err().items().len(), 2);

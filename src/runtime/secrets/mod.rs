@@ -94,7 +94,7 @@ fn pick(fields: &Fields, binding: &SecretBinding) -> Result<Secret, String> {
         let names = fields.keys().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
         return Err(format!("it has no field `{field}`; its fields are [{names}]"));
     };
-    if binding.hosts.is_empty() {
+    if !binding.has_stand_in() {
         if binding.env.is_some() && value.expose().contains('\0') {
             return Err(format!("`{field}` holds a NUL, which a variable cannot; use `file`"));
         }

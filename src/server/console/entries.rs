@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::page::{clock, spaced};
 use crate::api::{Code, LedgerPage, Problem};
-use crate::ledger::{Entry, Event, RevocationId, RunOutcome, VaultCall};
+use crate::ledger::{Decision, Entry, Event, RevocationId, RunOutcome, VaultCall};
 use crate::time::Timestamp;
 
 #[derive(Template)]
@@ -49,7 +49,7 @@ fn tone(event: &Event) -> &'static str {
         }
         CredentialRefused { .. } | ApprovalRefused { .. } | FindingRaised { .. } => "blocked",
         CredentialRevoked(_) | RevocationLocked(_) | OperationRefused { .. } => "blocked",
-        OperationProposed { decision, .. } if decision == "denied" => "blocked",
+        OperationProposed { decision: Decision::Denied, .. } => "blocked",
         _ => "",
     }
 }

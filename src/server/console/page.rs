@@ -90,7 +90,11 @@ impl<'a> Frame<'a> {
 
 #[derive(Template)]
 #[template(path = "problem.html")]
-struct ProblemPage<'a>(&'a Problem);
+struct ProblemPage<'a> {
+    problem: &'a Problem,
+    /// The pages with the buttons may be the very ones that cannot be shown.
+    offers_revocation: bool,
+}
 
 /// Makes a page of a problem document, and passes any other response on.
 pub fn explain(response: Response, visit: Option<&Visit>) -> Response {
@@ -98,7 +102,9 @@ pub fn explain(response: Response, visit: Option<&Visit>) -> Response {
     let Some(problem) = response.extensions().get::<Problem>().filter(|_| is_document) else {
         return response;
     };
-    let page = Frame::new(visit, &problem.title).around(&ProblemPage(problem));
+    let offers_revocation = problem.is_transient() && visit.is_some_and(Visit::may_revoke);
+    let page =
+        Frame::new(visit, &problem.title).around(&ProblemPage { problem, offers_revocation });
     // The extensions are for the log.
     (response.status(), response.extensions().clone(), page).into_response()
 }

@@ -154,11 +154,8 @@ fn retries_with_one_idempotency_key_leave_one_live_token() {
     world.proxy().once(MINT, Fault::LoseReply);
     attempt(skill.request()).fails(503, "vault_unreachable");
     let after_loss = attempt(skill.request()).ok();
-    let live = world.vault.skill_tokens();
-    assert_eq!(
-        Vec::from_iter(live.iter().map(|token| &token["accessor"])),
-        [&after_loss["accessor"]]
-    );
+    eventually("the token that nobody got is gone", || world.vault.skill_tokens().len() == 1);
+    assert!(world.is_live(&after_loss));
 
     std::thread::scope(|scope| {
         (0..20).for_each(|_| drop(scope.spawn(|| attempt(skill.request()))))

@@ -5,8 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::kinds;
-use crate::console::{block, report};
-use crate::support::{World, text};
+use crate::support::{World, block, report, text};
 
 impl World {
     /// Changes the ledger as the database's owner could.
@@ -126,16 +125,21 @@ fn a_filter_by_time_finds_entries_from_when_the_clock_was_wrong_summarised_or_no
     };
     summarise();
     let year = 366 * 86_400_000u64;
+    // Without one of its tables, the worker cannot summarise them again.
     world.force(&format!(
-        "UPDATE ledger SET at = seq / 2000 * {year} WHERE seq IN (1023, 1024, 2500);
+        "ALTER TABLE summary_activity RENAME TO away;
+         UPDATE ledger SET at = seq / 2000 * {year} WHERE seq IN (1023, 1024, 2500);
          DELETE FROM summary_times; UPDATE summary_progress SET next_seq = 0"
     ));
-    for _ in 0..2 {
+    let check = || {
         assert_eq!(seqs("--until 1999-01-01"), [1023, 1024, 2500]);
         assert_eq!(seqs("--until 1971-01-01"), [1023, 1024]);
         assert_eq!(seqs("--since 1971-01-01 --until 1999-01-01"), [2500]);
-        summarise();
-    }
+    };
+    check();
+    world.sql("ALTER TABLE away RENAME TO summary_activity").exits(0);
+    summarise();
+    check();
 }
 
 #[test]

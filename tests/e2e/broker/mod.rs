@@ -4,6 +4,7 @@ mod audit;
 mod backup;
 mod examples;
 mod faults;
+mod filters;
 mod input;
 mod issuance;
 mod leases;

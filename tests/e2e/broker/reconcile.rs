@@ -337,12 +337,46 @@ fn what_was_read_through_a_widened_policy_is_to_be_rotated() {
 }
 
 #[test]
-fn a_look_up_that_is_refused_once_is_repeated_and_a_lasting_refusal_fails() {
+fn an_accessor_with_no_token_is_passed_over_for_now_and_a_true_refusal_fails() {
     const LOOK_UP: &str = "POST auth/token/lookup-accessor";
-    let world = World::with(Options { proxy: true, ..Options::default() });
-    world.issue(&world.reader("raced"));
-    world.proxy().once(LOOK_UP, Fault::Deny);
-    assert_eq!(world.reconcile()["live_tokens"], 1);
+    let world = World::with(Options { proxy: true, no_audit: true, ..Options::default() });
+    let credential = world.issue(&world.reader("raced"));
+    world.reconcile();
+    world.vault.post(&format!("auth/token/create/{}", role(&credential)), json!({})).ok();
+
     world.proxy().set(|call| (call == LOOK_UP).then_some(Fault::Deny));
     world.api.post("reconciliations", json!({})).fails(503, "vault_denied");
+    // Vault refuses the stray's accessor, and not the one that tests the broker's right.
+    let mut denies = [true, false].into_iter().cycle();
+    world.proxy().set(move |call| (call == LOOK_UP && denies.next()?).then_some(Fault::Deny));
+    assert_eq!(world.reconcile()["findings"], json!([]));
+    world.proxy().heal();
+    assert_eq!(world.findings(), ["unknown_token"]);
+}
+
+#[test]
+fn tokens_that_others_mint_during_a_reconciliation_survive_it() {
+    // On Raft, each mint leaves a token without its lease for some milliseconds.
+    let world = World::with(Options { raft: true, no_audit: true, ..Options::default() });
+    let (key, is_done) = (world.export("export"), AtomicBool::new(false));
+    let mint_and_use = || {
+        let minted = world.vault.post("auth/token/create-orphan", json!({"policies": ["default"]}));
+        let token = world.vault.with(&text(&minted.ok()["auth"]["client_token"]));
+        token.post("auth/token/revoke-self", json!({})).ok();
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..12 {
+            scope.spawn(|| {
+                (0..2000)
+                    .take_while(|_| !is_done.load(Ordering::Relaxed))
+                    .for_each(|_| mint_and_use())
+            });
+        }
+        let auditor = scope.spawn(|| world.run(["reconcile", "--export", "export", "--key", &key]));
+        let statuses = [(); 4].map(|()| world.api.post("reconciliations", json!({})).status);
+        let audited = auditor.join();
+        is_done.store(true, Ordering::Relaxed);
+        assert_eq!(statuses, [200; 4]);
+        audited.unwrap().exits(0);
+    });
 }

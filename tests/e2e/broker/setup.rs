@@ -93,6 +93,7 @@ fn setup_is_safe_to_repeat_keeps_its_files_private_and_mends_what_is_missing() {
     };
     let before = files();
     world.run(["setup", "--dir", "broker", "--audit-file", "audit.log"]).exits(0);
+    world.run(["setup", "--dir", "broker"]).exits(0).says(&world.vault.address);
     assert_eq!(files(), before);
     assert_eq!(world.vault.get("sys/audit").ok()["data"].as_object().unwrap().len(), 1);
     assert!(!before.concat().contains(&world.vault.token));

@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::browser::Browser;
-use super::{block, report};
-use crate::support::{Fault, Options, World, eventually, text};
+use crate::support::{Fault, Options, World, block, eventually, report, text};
 
 #[test]
 fn a_responder_goes_from_an_accessor_to_a_complete_receipt() {

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{block, report};
-use crate::support::{Options, World, eventually, text};
+use crate::support::{Options, World, block, eventually, report, text};
 
 fn columns(rows: &Value, names: &[&str]) -> Vec<String> {
     let cell = |value: &Value| value.to_string().replace('"', "");

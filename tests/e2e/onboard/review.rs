@@ -75,10 +75,14 @@ fn approve_checks_the_folder_that_the_reviewer_read() {
 fn on_a_terminal_the_reviewer_is_asked() {
     let world = World::shared();
     let skill = world.submit(&world.write_skill("asked", "{}", &[]));
-    for (answer, expected) in [("", "version_pending"), ("y", "issued")] {
+    let cases =
+        [("", "", "version_pending"), ("n", "--json", "version_pending"), ("y", "", "issued")];
+    for (answer, option, expected) in cases {
         let spawn = "import pty, sys; pty.spawn(sys.argv[1:])";
-        let script =
-            format!("echo {answer} | python3 -c '{spawn}' skillkey approve asked {}", skill.hash);
+        let script = format!(
+            "echo {answer} | python3 -c '{spawn}' skillkey approve asked {} {option}",
+            skill.hash
+        );
         world.shell(&script).run().says("It may:").says("[y/N]");
         assert_eq!(world.answer(&skill), expected);
     }

@@ -39,6 +39,17 @@ fn the_previous_version_stays_valid_for_the_stated_time() {
 }
 
 #[test]
+fn after_a_rollback_the_version_approved_last_stands_for_the_skill() {
+    let world = World::shared();
+    let first = world.reader("rollback");
+    next_version(&world, &first, "2", &[]);
+    world.run(["approve", "rollback", &first.hash, "--keep-previous", "1h"]).exits(0);
+    for route in ["skills/rollback", "skills/rollback/mandate"] {
+        assert_eq!(world.api.get(route).ok()["manifest_hash"], first.hash.as_str(), "{route}");
+    }
+}
+
+#[test]
 fn an_overlap_ends_with_a_plain_approval_or_a_revocation() {
     let world = World::shared();
     let first = world.reader("overlap");

@@ -6,9 +6,12 @@ use std::sync::{Arc, RwLock};
 use std::thread;
 
 use serde_json::json;
+use url::Url;
 
 use super::telemetry::sample;
-use crate::support::{Fault, Options, Postgres, Reply, Run, World, eventually, text, wait_for};
+use crate::support::{
+    Fault, Options, Postgres, Process, Reply, Run, World, eventually, text, wait_for,
+};
 
 #[test]
 fn a_caller_over_its_rate_is_told_when_to_return_and_holds_up_nobody_else() {
@@ -96,31 +99,77 @@ fn a_revocation_passes_a_flood_that_is_waiting_for_vault() {
     world.issue(&flooded);
 }
 
+/// Holds a table of the broker's locked until it is dropped.
+struct Dam<'a> {
+    _psql: Process,
+    url: &'a Url,
+    table: &'a str,
+}
+
+impl<'a> Dam<'a> {
+    fn on(world: &'a World, table: &'a str) -> Self {
+        let url = &world.postgres.as_ref().unwrap().url;
+        let psql = Command::new("psql").args(["-Xq", url.as_str()]).stdin(Stdio::piped()).start();
+        writeln!(psql.0.stdin.as_ref().unwrap(), "BEGIN; LOCK TABLE {table};").unwrap();
+        let dam = Self { _psql: psql, url, table };
+        eventually("the table is locked", || dam.locks("granted AND mode ~ 'Exclusive'") == 1);
+        dam
+    }
+
+    fn waiting(&self) -> usize {
+        self.locks("NOT granted")
+    }
+
+    fn locks(&self, which: &str) -> usize {
+        let table = self.table;
+        let sql = format!(
+            "SELECT count(*) FROM pg_locks WHERE relation = '{table}'::regclass AND {which}"
+        );
+        Postgres::psql(self.url, &sql).stdout.trim().parse().unwrap()
+    }
+}
+
 #[test]
 fn a_revocation_passes_listings_that_are_waiting_for_the_database() {
     let world = World::with(Options { postgres: true, ..Options::default() });
     let bad = world.reader("bad");
-    let credential = world.issue(&bad);
-    let url = &world.postgres.as_ref().unwrap().url;
-    let mut dam = Command::new("psql").args(["-Xq", url.as_str()]).stdin(Stdio::piped()).start();
-    writeln!(dam.0.stdin.as_ref().unwrap(), "BEGIN; LOCK TABLE operations;").unwrap();
-    let locks = |which| {
-        let sql = format!(
-            "SELECT count(*) FROM pg_locks WHERE relation = 'operations'::regclass AND {which}"
-        );
-        Postgres::psql(url, &sql).stdout.trim().parse::<usize>().unwrap()
+    let (credential, dam) = (world.issue(&bad), Dam::on(&world, "operations"));
+    let console = |page: &str| {
+        let reply = world.api.outside("GET", &format!("console{page}")).send().unwrap();
+        (reply.status().as_u16(), reply.text().unwrap())
     };
-    eventually("the table is locked", || locks("granted") == 1);
     thread::scope(|scope| {
-        let flood = [(); 30].map(|()| scope.spawn(|| world.api.get("operations").status));
-        eventually("listings are waiting", || locks("NOT granted") >= 2);
+        let flood = [(); 270].map(|()| scope.spawn(|| world.api.get("operations").status));
+        eventually("the queue is full", || flood.iter().any(|call| call.is_finished()));
+        let (status, page) = console("/skills/bad");
+        assert!(status == 429 && page.contains(r#"<form action="/console/revoke">"#), "{page}");
+        let (status, page) = console("/revoke?skill=bad");
+        assert!(status == 200 && page.contains("Revoke bad</button>"), "{page}");
         assert_eq!(
             world.api.post("skills/bad/revoke", json!({"reason": "in a flood"})).status,
             200
         );
         assert_eq!(world.read(&credential, &bad.secret()).status, 403);
-        assert_eq!(locks("NOT granted"), 2);
-        drop(dam.0.stdin.take());
+        assert_eq!(dam.waiting(), 2);
+        drop(dam);
         assert!(flood.into_iter().all(|call| [200, 429].contains(&call.join().unwrap())));
+    });
+}
+
+#[test]
+fn scrapes_share_one_query_and_answer_without_it_if_the_database_hangs() {
+    let world = World::with(Options { postgres: true, ..Options::default() });
+    // So that no reconciliation of the broker's own comes to wait too.
+    world.api.post("reconciliations", json!({})).ok();
+    let dam = Dam::on(&world, "findings");
+    thread::scope(|scope| {
+        let scrapes = [(); 8].map(|()| scope.spawn(|| world.metrics()));
+        eventually("a scrape is waiting", || dam.waiting() > 0);
+        world.api.get("keys").ok();
+        assert!(dam.waiting() <= 2);
+        for page in scrapes.map(|scrape| scrape.join().unwrap()) {
+            assert_eq!(sample(&page, "skillkey_issuances_waiting"), Some(0.0));
+            assert_eq!(sample(&page, "skillkey_open_findings"), None);
+        }
     });
 }

@@ -92,9 +92,10 @@ impl World {
         }
         setup.run().exits(0);
         let config = dir.join("skillkey.toml");
+        let written = fs::read_to_string(&config).unwrap();
         fs::write(
             &config,
-            format!("{}\n[timing]\n{}\n", fs::read_to_string(&config).unwrap(), options.timing),
+            format!("{written}\n[timing]\nmint_time = \"1s\"\n{}\n", options.timing),
         )
         .unwrap();
 
