@@ -19,15 +19,13 @@ const STANDARD_RESOURCES: [(&str, &str); 3] = [
 
 /// What the agent's host or git obeys unasked, outside any sandbox. A manifest's hash keeps these as
 /// they are written, by ID or by file.
-const HOST_RESOURCES: [(&str, &str); 7] = [
+const HOST_RESOURCES: [(&str, &str); 5] = [
     ("claude.instructions", "CLAUDE.md"),
     ("claude.local_instructions", "CLAUDE.local.md"),
     ("claude.mcp_servers", ".mcp.json"),
     ("claude.settings", ".claude"),
-    // It can name another folder to take the next two from.
-    ("git.commondir", ".git/commondir"),
-    ("git.config", ".git/config"),
-    ("git.hooks", ".git/hooks"),
+    // All of it: the index, `HEAD` and several other files can each lead git to other settings.
+    ("git.repository", ".git"),
 ];
 
 parsed_string! {

@@ -215,13 +215,28 @@ impl Places<'_> {
                 return Ok(Some(format!("is kept from writes by {denied} in `deny_write`")));
             }
         }
+        let declared = manifest.protected_writes(rules);
         for (id, place) in &rules.protected_resources {
-            let declared = manifest.files.write.iter().filter(|it| place.covers(rules.locate(it)));
-            if self.guards(place, real)? && !self.any_covers(declared, real)? {
+            let parts = manifest.files.write.iter().filter(|it| place.covers(rules.locate(it)));
+            if self.guards(place, real)?
+                && !self.any_covers(parts, real)?
+                && !self.is_link_to_any(place, declared.values().copied())?
+            {
                 return Ok(Some(format!("is the protected resource {id}")));
             }
         }
         Ok(None)
+    }
+
+    /// As CLAUDE.md often is to AGENTS.md, which must not take that file's grant away.
+    fn is_link_to_any<'g>(
+        &mut self,
+        place: &FilePath,
+        mut grants: impl Iterator<Item = &'g FilePath>,
+    ) -> Result<bool, Denial> {
+        let Some(place) = self.locate(place) else { return Ok(false) };
+        let real = self.lead(&place)?;
+        Ok(grants.any(|grant| self.locate(grant).as_ref() == Some(&real)))
     }
 
     /// A guard holds wherever its links lead, and in any letter case.

@@ -214,10 +214,26 @@ fn a_write_grant_reaches_nothing_that_is_guarded() {
     let mandate = mandate(json!({"files": files}), "");
     let allowed = ["a", "MEMORY.md", "SOUL.md.bak"].map(|path| (path, "allow manifest"));
     judges(&mandate, "@write", "path", &allowed);
-    let guarded =
-        ["SOUL.md", "soul.MD", "AGENTS.md", "CLAUDE.md", "docs/a", "alias/a", "state/env"];
+    let guarded = [
+        "SOUL.md",
+        "soul.MD",
+        "AGENTS.md",
+        "CLAUDE.md",
+        ".git",
+        ".git/config",
+        "docs/a",
+        "alias/a",
+        "state/env",
+    ];
     judges(&mandate, "@write", "path", &guarded.map(|path| (path, "deny targets")));
     judges(&mandate, "@read", "path", &[("SOUL.md", "allow manifest"), (".", "deny targets")]);
+}
+
+#[test]
+fn a_protected_link_does_not_take_away_the_grant_of_its_target() {
+    let files = json!({"write": ["${WORKSPACE}", "claude.instructions"]});
+    let outcomes = [("CLAUDE.md", "allow manifest"), ("SOUL.md", "deny targets")];
+    judges(&mandate(json!({"files": files}), ""), "@write", "path", &outcomes);
 }
 
 #[test]

@@ -166,13 +166,18 @@ fn guards<'a>(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Guards<'a>, Error> 
             None,
         );
     }
-    for (id, place) in spec.protected_resources {
-        let reason = format!("it is the protected resource {id}");
-        let entry = format!("files.write: [{id}]");
-        let declared = spec.manifest.files.write.iter().any(|grant| as_place(spec, grant) == place);
-        if !declared {
-            add(names_behind(&locate(spec, place)?)?, &reason, Some(entry), Some(place));
+    let (declared, undeclared): (Vec<_>, Vec<_>) =
+        spec.protected_resources.iter().partition(|(_, place)| {
+            spec.manifest.files.write.iter().any(|grant| as_place(spec, grant) == *place)
+        });
+    for (id, place) in undeclared {
+        let mut names = names_behind(&locate(spec, place)?)?;
+        // A symlink to a declared one, as from CLAUDE.md to AGENTS.md, does not take its grant away.
+        for (_, granted) in &declared {
+            names.remove(&locate(spec, granted)?);
         }
+        let reason = format!("it is the protected resource {id}");
+        add(names, &reason, Some(format!("files.write: [{id}]")), Some(place));
     }
     Ok(guards)
 }

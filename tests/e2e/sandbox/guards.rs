@@ -30,22 +30,30 @@ fn no_route_changes_a_guarded_name_present_or_absent() {
 }
 
 #[test]
-fn what_the_agents_host_and_git_obey_is_guarded_by_default_and_a_commit_still_works() {
-    const OBEYED: &str = "CLAUDE.md CLAUDE.local.md .mcp.json .claude/settings.json \
-        .git/hooks/pre-commit .git/config .git/commondir";
+fn what_the_agents_host_and_git_obey_is_writable_only_if_declared() {
+    let refused =
+        |files| format!("for file in {files}; do if echo x >>$file; then exit 3; fi; done");
+    let declaring = |id| {
+        let files = format!("files: {{write: ['${{WORKSPACE}}', {id}]}}");
+        format!("shell: true\nrisk_tier: L2\nidentity_files_write_justification: a test\n{files}")
+    };
     as_each_user(|case| {
-        case.on_host("git init -q; mkdir -p .claude .git/hooks");
+        // A file of that name would lead git to another folder.
         let skill = case.skill(WRITER);
-        let attempts = format!("for file in {OBEYED}; do if echo x >>$file; then exit 3; fi; done");
-        skill.sh(&attempts).run().exits(0).says("files.write: [git.hooks]");
-        skill.sh("mv .git moved").run().exits(1);
-        let commit = "echo x >a; git add a; git -c user.name=n -c user.email=e commit -qm kept";
-        skill.sh(commit).run().exits(0);
-        assert_eq!(case.on_host("git log --format=%s"), "kept\n");
+        skill.sh(&refused(".git")).run().exits(0).says("files.write: [git.repository]");
 
-        let declared = "shell: true\nrisk_tier: L2\nidentity_files_write_justification: hooks
-files: {write: ['${WORKSPACE}', git.hooks]}";
-        case.skill(declared).sh("echo x >.git/hooks/pre-commit").run().exits(0);
+        case.on_host("git init -q; mkdir -p .claude .git/hooks; echo x >AGENTS.md; ln -s AGENTS.md CLAUDE.md");
+        let obeyed = "CLAUDE.md CLAUDE.local.md .mcp.json .claude/settings.json \
+            .git/hooks/pre-commit .git/config .git/HEAD .git/index";
+        skill.sh(&refused(obeyed)).run().exits(0);
+        assert_eq!(skill.sh("echo x >a; git status --short a").run().exits(0).stdout, "?? a\n");
+
+        let commit = "git add a; git -c user.name=n -c user.email=e commit -qm kept";
+        case.skill(&declaring("git.repository")).sh(commit).run().exits(0);
+        assert_eq!(case.on_host("git log --format=%s"), "kept\n");
+        let edit = "echo new >AGENTS.md; if rm CLAUDE.md; then exit 3; fi";
+        case.skill(&declaring("AGENTS.md")).sh(edit).run().exits(0);
+        assert_eq!(case.read("CLAUDE.md"), "new\n");
     });
 }
 
