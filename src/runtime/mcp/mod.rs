@@ -5,7 +5,7 @@
 
 mod calls;
 pub(super) mod message;
-mod questions;
+mod readings;
 mod session;
 
 use std::fs::File;

@@ -1,30 +1,36 @@
-//! The requests that a server can put inside a result, as any client might read them.
+//! What any client might read in a server's result.
 //!
 //! Some readers ignore the letter case of a key, and of two equal keys some keep the first. So
 //! every candidate counts.
 
 use std::fmt;
 
-use serde::de::{Error, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserializer;
+use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::text::fold_case;
 
+/// Of the requests that it holds.
 pub fn methods_asked(result: &str) -> serde_json::Result<Vec<String>> {
     let mut methods = Vec::new();
     for questions in values(result, Some("inputrequests"))? {
         for question in values(questions.get(), None)? {
-            let named = values(question.get(), Some("method"))?;
-            if named.is_empty() {
-                return Err(Error::missing_field("method"));
-            }
-            for method in named {
-                methods.push(String::deserialize(method)?);
-            }
+            methods.extend(readings::<String>(question, "method")?);
         }
     }
     Ok(methods)
+}
+
+/// Each value that `key`, in lower case, might be taken to have. There must be one.
+pub fn readings<T: DeserializeOwned>(
+    object: &RawValue,
+    key: &'static str,
+) -> serde_json::Result<Vec<T>> {
+    match values(object.get(), Some(key))? {
+        none if none.is_empty() => Err(Error::missing_field(key)),
+        some => some.into_iter().map(T::deserialize).collect(),
+    }
 }
 
 /// Those of an object, or only those whose key folds to `key`. A null has none.

@@ -9,11 +9,12 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::calls::{Approved, Calls, REFRESH};
 use super::message::*;
-use super::questions::methods_asked;
+use super::readings::{methods_asked, readings};
 use crate::ledger::BlockKind;
 use crate::policy::Denied;
 use crate::runtime::journal::Journal;
 use crate::sync::lock;
+use crate::text::fold_case;
 
 /// A manifest grants tools alone, so there are no resources or prompts to go round them by.
 const CAPABILITIES: [&str; 2] = ["tools", "logging"];
@@ -215,7 +216,8 @@ impl Session {
             }
             (Awaited::Tools, Some(answer)) => narrowed(answer, "tools", |all: &mut Vec<_>| {
                 all.retain(|tool: &&RawValue| {
-                    field(tool, "name").is_some_and(|it| self.calls.offers(it))
+                    readings(tool, "name")
+                        .is_ok_and(|names| names.into_iter().all(|it| self.calls.offers(it)))
                 });
             }),
         };
@@ -272,6 +274,7 @@ fn narrowed<'a, T: Deserialize<'a> + Serialize>(
     let mut fields: Fields<'a> = serde_json::from_str(answer.get())?;
     let mut value = serde_json::from_str(fields.remove(name).map_or("null", RawValue::get))?;
     narrow(&mut value);
+    fields.retain(|other, _| fold_case(other) != name);
     let fresh_for = fields.get("ttlMs").and_then(|it| it.get().parse().ok()).unwrap_or(0);
     let fresh_for = to_raw_value(&REFRESH.as_millis().min(fresh_for))?;
     let (value, private) = (to_raw_value(&value)?, to_raw_value("private")?);

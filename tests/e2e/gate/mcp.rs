@@ -171,6 +171,9 @@ fn a_server_gets_only_answers_and_known_messages_through() {
     for method in ["tools/call", "tools/list", "server/discover", "initialize", "ping"] {
         assert_eq!(wire.have_answered(method, &sampling)["error"]["code"], -32601, "{method}");
     }
+    let respelled =
+        json!({"tools": [{"name": "look", "Name": "other"}], "toolſ": [{"name": "other"}]});
+    assert_eq!(wire.have_answered("tools/list", &respelled)["result"], json!({"tools": []}));
     wire.send(look(3, json!({"say": []})));
     assert_eq!(wire.ask(look(3, json!({})))["error"]["code"], -32600);
 }
