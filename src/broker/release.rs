@@ -125,11 +125,18 @@ impl Broker {
     }
 
     /// Whoever ended a credential gets a second to settle it first.
+    async fn leftovers(&self) -> Result<Vec<Credential>> {
+        self.store.read().unsettled_credentials(Timestamp::now() - Duration::from_secs(1)).await
+    }
+
     pub(super) async fn settle_leftovers(&self) -> Result<()> {
-        let before = Timestamp::now() - Duration::from_secs(1);
-        let ended = self.store.read().unsettled_credentials(before).await?;
-        let (known, unknown): (_, Vec<_>) = ended.into_iter().partition(|it| it.accessor.is_some());
-        self.settle(known).await?;
+        self.settle(self.leftovers().await?).await
+    }
+
+    /// For ended credentials whose mint may have left a token that we never saw.
+    pub(super) async fn seek_lost_tokens(&self) -> Result<()> {
+        let mut unknown = self.leftovers().await?;
+        unknown.retain(|credential| credential.accessor.is_none());
         if unknown.is_empty() {
             return Ok(());
         }

@@ -35,6 +35,7 @@ pub(super) fn start(broker: &Arc<Broker>) {
     repeat!("introductions", |broker| broker.introduce_strangers(), sleep(LOG_POLL));
     repeat!("expiry", |broker| broker.end_what_has_lapsed(), sleep(TICK));
     repeat!("clean-up", |broker| broker.clean_up(), sleep(TICK));
+    repeat!("lost tokens", |broker| broker.seek_lost_tokens(), sleep(TICK));
     repeat!("rules", |broker| broker.follow_rules(), sleep(TICK / 2));
     repeat!("summaries", |broker| broker.summarise(), sleep(5 * TICK));
     repeat!("patrol", |broker| broker.patrol(), sleep(patrol_every));
