@@ -246,8 +246,9 @@ CREATE TABLE summary_times (
 );
 
 CREATE TABLE summary_topics (
-    topic TEXT NOT NULL,
-    seq   BIGINT NOT NULL,
+    topic    TEXT NOT NULL,
+    seq      BIGINT NOT NULL,
+    skill_id TEXT NOT NULL,
     PRIMARY KEY (topic, seq)
 );
 

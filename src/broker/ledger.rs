@@ -110,12 +110,13 @@ impl Broker {
         caller: &Caller,
         filter: LedgerFilter,
     ) -> Result<impl Stream<Item = Result<String>> + use<>> {
-        drop(self.limiter.listings.turn().await?);
+        let turn = self.limiter.listings.turn().await?;
         check(caller, &filter)?;
         self.glance_at_log().await;
         let filter = LedgerFilter { limit: None, ..filter };
         let whole = self.store.read().tree().await?;
         let mut left = self.store.read().select(&filter).await?;
+        drop(turn);
         left.seqs.end = left.seqs.end.min(whole.size());
         let excerpt = (filter != LedgerFilter::default()).then(Frontier::default);
         let export = Export { broker: self, filter, whole, excerpt, left: Some(left) };

@@ -46,11 +46,10 @@ impl Broker {
         let mut did = db.path_uses(&paths, caller, MAX_PAGE + 1).await?;
         let has_more = trim_page(&mut did, MAX_PAGE);
         let was_used = |path: &&String| did.iter().any(|it| it.path.trim_end_matches('/') == *path);
-        let History { entries: mut calls, next } = match paths.iter().find(was_used) {
-            Some(path) => History::on(&mut db, Topic::Path(path), query.before).await?,
+        let History { entries: calls, next } = match paths.iter().find(was_used) {
+            Some(path) => History::on(&mut db, Topic::Path(path), caller, query.before).await?,
             None => History::default(),
         };
-        calls.retain(|entry| entry.subject.skill_id.as_ref().is_some_and(may_see));
 
         let (skills, audit_log) = (Vec::from_iter(skills), span(&db.coverage().await?));
         Ok(SearchResult { credential, skills, could, did, has_more, calls, next, audit_log })

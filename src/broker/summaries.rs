@@ -23,8 +23,13 @@ pub struct History {
 }
 
 impl History {
-    pub(super) async fn on(db: &mut Db, topic: Topic<'_>, before: Option<u64>) -> Result<Self> {
-        let mut entries = db.entries_on(topic, before, PAGE + 1).await?;
+    pub(super) async fn on(
+        db: &mut Db,
+        topic: Topic<'_>,
+        reader: &Caller,
+        before: Option<u64>,
+    ) -> Result<Self> {
+        let mut entries = db.entries_on(topic, reader, before, PAGE + 1).await?;
         let has_more = trim_page(&mut entries, PAGE);
         Ok(Self { next: entries.last().filter(|_| has_more).map(|oldest| oldest.seq), entries })
     }
@@ -90,7 +95,7 @@ impl Broker {
     ) -> Result<History> {
         let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(id))?;
-        History::on(&mut self.fresh_summaries().await?, Topic::Decisions(id), before).await
+        History::on(&mut self.fresh_summaries().await?, Topic::Decisions(id), caller, before).await
     }
 
     /// What it tried and was refused.
@@ -102,7 +107,7 @@ impl Broker {
     ) -> Result<History> {
         let _turn = self.limiter.listings.turn().await?;
         caller.require_skill(Some(id))?;
-        History::on(&mut self.fresh_summaries().await?, Topic::Blocks(id), before).await
+        History::on(&mut self.fresh_summaries().await?, Topic::Blocks(id), caller, before).await
     }
 }
 
@@ -127,13 +132,13 @@ fn add(summary: &mut Summary, Entry { seq, mut at, subject, event, .. }: Entry) 
             (None, String::new(), false, 1)
         }
         Event::OperationProposed { .. } => return,
-        _ => return summary.file(Topic::Decisions(&skill_id), seq),
+        _ => return summary.file(Topic::Decisions(&skill_id), seq, &skill_id),
     };
     if allowed {
         summary.count(&skill_id, at, Counts { used: times, ..Counts::default() });
     } else {
         summary.count(&skill_id, at, Counts { blocked: times, ..Counts::default() });
-        summary.file(Topic::Blocks(&skill_id), seq);
+        summary.file(Topic::Blocks(&skill_id), seq, &skill_id);
     }
     if let Some(path) = path {
         let (first_at, last_at) = (at, at);

@@ -152,28 +152,30 @@ impl Db {
         limit: u32,
     ) -> Result<Vec<CredentialView>> {
         let (skill_id, state) = (filter.skill_id.as_ref(), filter.state);
-        let [only, as_stored] = ["current_state =", "state ="].map(|has_state| {
+        let conditions = |has_state, is_before| {
             as_of_now()
                 .and("skill_id =", skill_id)
                 .and(has_state, state)
-                .and("credential_id <", filter.before.as_ref())
+                .and(is_before, filter.before.as_ref())
                 .and("caller =", caller)
-        });
+        };
+        let as_stored = conditions("state =", "credential_id <");
+        // The expression keeps SQLite from walking an index in place of the listed IDs.
+        let as_now = conditions("current_state =", "credential_id || '' <").sql();
         let newest = format!("ORDER BY credential_id DESC LIMIT {limit}");
         let open = open_ones(skill_id.map(|_| 2), state);
         // Only the dead are indexed by state and by caller, so that no issuance pays for that.
-        let among = match state {
-            None if caller.is_none() => "TRUE".into(),
-            Some(state) if !state.is_end() => format!("credential_id IN ({open})"),
+        let which = match state {
+            None if caller.is_none() => as_stored.sql(),
+            Some(state) if !state.is_end() => format!("{as_now} AND credential_id IN ({open})"),
             _ => format!(
-                "credential_id IN ({open} UNION ALL SELECT * FROM (
+                "{as_now} AND credential_id IN ({open} UNION ALL SELECT * FROM (
                      SELECT credential_id FROM credentials
                      WHERE dead_at IS NOT NULL AND {} {newest}) AS dead)",
                 as_stored.sql()
             ),
         };
-        let sql = format!("SELECT * FROM {CURRENT} WHERE {} AND {among} {newest}", only.sql());
-        self.all(&sql, only.params).await
+        self.all(&format!("SELECT * FROM {CURRENT} WHERE {which} {newest}"), as_stored.params).await
     }
 
     /// For each skill that has any.

@@ -57,8 +57,8 @@ impl Summary {
         }
     }
 
-    pub fn file(&mut self, topic: Topic, seq: u64) {
-        self.topics.push(params![topic.to_string(), seq]);
+    pub fn file(&mut self, topic: Topic, seq: u64, skill_id: &SkillId) {
+        self.topics.push(params![topic.to_string(), seq, skill_id]);
     }
 
     /// A skill chooses the paths that it tries, and PostgreSQL cannot index a very long one.
@@ -67,7 +67,7 @@ impl Summary {
             *text = text.replace('\0', "\u{fffd}");
             text.truncate(text.floor_char_boundary(SearchTerm::MAX_BYTES));
         }
-        self.file(Topic::Path(new.path.trim_end_matches('/')), seq);
+        self.file(Topic::Path(new.path.trim_end_matches('/')), seq, &new.skill_id);
         let key = (new.path.clone(), new.skill_id.clone(), new.operation.clone(), new.allowed);
         let known = self.paths.entry(key).or_insert_with(|| PathUse { times: 0, ..new.clone() });
         known.times = known.times.saturating_add(new.times);
@@ -163,16 +163,20 @@ impl Db {
     pub async fn entries_on(
         &mut self,
         topic: Topic<'_>,
+        reader: &Caller,
         before: Option<u64>,
         limit: u32,
     ) -> Result<Vec<Entry>> {
+        let only = Conditions::given(params![topic.to_string(), before.unwrap_or(u64::MAX)])
+            .open_to(reader);
         let sql = format!(
             "SELECT body FROM ledger WHERE seq IN (
-                 SELECT seq FROM summary_topics WHERE topic = $1 AND seq < $2
+                 SELECT seq FROM summary_topics WHERE topic = $1 AND seq < $2 AND {}
                  ORDER BY seq DESC LIMIT {limit})
-             ORDER BY seq DESC"
+             ORDER BY seq DESC",
+            only.sql()
         );
-        let entries = self.column(&sql, params![topic.to_string(), before.unwrap_or(u64::MAX)]);
+        let entries = self.column(&sql, only.params);
         Ok(entries.await?.into_iter().map(|Json(entry)| entry).collect())
     }
 }

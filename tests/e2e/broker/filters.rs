@@ -97,6 +97,7 @@ fn a_key_for_some_skills_sees_their_rows_however_many_the_others_have() {
     for batch in 0..3 {
         report(&world, &loud, (0..400).map(|n| sent(batch * 400 + n)).collect());
     }
+    report(&world, &loud, (0..60).map(|_| sent(0)).collect());
     world.revoke(&quiet).ok();
     world.revoke(&loud).ok();
     world.run(["revoke", "--all", "--yes", "--reason", "a test"]).exits(0);
@@ -104,6 +105,7 @@ fn a_key_for_some_skills_sees_their_rows_however_many_the_others_have() {
     for (route, rows) in [
         ("operations?all=true", "operations"),
         ("search?q=kv/shared", "did"),
+        ("search?q=kv/shared/0", "calls"),
         ("revocations", "revocations"),
     ] {
         let listed = team.get(route).ok()[rows].take();
