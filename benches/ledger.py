@@ -61,6 +61,7 @@ def rows(size: Size) -> Iterator[Row]:
         with start_vault() as other_vault, start_broker(other_vault) as empty:
             brokers = {"full": full, "an empty ledger": empty}
             calls = {name: b.issue(b.add_reader()) for name, b in brokers.items()}
-            others = rates(size, calls, *brokers.values())
+            # The target allows a tenth, which is less than a machine can drift in a few seconds.
+            others = rates(size, 11, calls, *brokers.values())
     work, ours = f"Tokens a second on a ledger of {entries:,} entries", others.pop("full")
     yield Relative(work, ours, "/s", at_least(0.9), "an empty ledger", others)

@@ -86,6 +86,13 @@ def note_cost(broker: Broker, sheet: Sheet, title: str, work: Callable[[], objec
         sheet.note(f"{title}: {name}'s CPU", seconds, "s")
 
 
+def note_drift(sheet: Sheet) -> None:
+    """The sizes are measured minutes apart, and this row shows how the machine changed between."""
+    began = time.thread_time()
+    sum(number * number for number in range(100_000))
+    sheet.note("A fixed loop, for the machine's drift", (time.thread_time() - began) * 1e6, "µs")
+
+
 def measure(installed: Broker, database: str | None, skills: int, size: Size, sheet: Sheet) -> None:
     say(sheet, "filling")
     with installed.replica() as broker:
@@ -116,6 +123,7 @@ def measure(installed: Broker, database: str | None, skills: int, size: Size, sh
             lambda: sheet.note("Broker's peak memory after that", peak_megabytes(broker.pid), "MB"),
         ]
         for step in steps:
+            note_drift(sheet)
             with sheet.attempt():
                 step()
 

@@ -18,13 +18,14 @@ def per_second(call: Call, seconds: int) -> float:
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
-def rates(size: Size, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, float]:
+def rates(size: Size, rounds: int, calls: Mapping[str, Call], *brokers: Broker) -> dict[str, float]:
     def sample(call: Call) -> float:
         for broker in brokers:
             broker.wait_until_idle()
         return per_second(call, size.of(2, 1))
 
-    return interleave(size.of(3, 1), {name: partial(sample, call) for name, call in calls.items()})
+    samplers = {name: partial(sample, call) for name, call in calls.items()}
+    return interleave(size.of(rounds, 1), samplers)
 
 
 def cpu_microseconds(size: Size, call: Call, pids: Mapping[str, int]) -> dict[str, float]:
@@ -47,7 +48,7 @@ def rows(size: Size) -> Iterator[Row]:
             start_broker(vault) as broker,
         ):
             calls = {"skillkey": broker.issue(broker.add_reader()), "bare Vault": bare.bare_mint()}
-            others = rates(size, calls, broker)
+            others = rates(size, 3, calls, broker)
             broker.wait_until_idle()
             alone = cpu_microseconds(size, calls["bare Vault"], {"bare Vault": bare.pid})
             spent = cpu_microseconds(size, calls["skillkey"], broker.pids)
