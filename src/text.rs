@@ -124,6 +124,17 @@ pub(crate) fn fold_case(text: &str) -> String {
     text.to_uppercase().to_lowercase()
 }
 
+/// A program that uses serde_json can take the text under one of these keys for JSON, and read that
+/// in place of the object which was judged.
+pub(crate) fn require_plain_key<E: serde::de::Error>(key: &str) -> Result<(), E> {
+    match key.starts_with("$serde_json::private::") {
+        true => Err(E::custom(format_args!(
+            "the key `{key:.80}` has a meaning of its own to some readers"
+        ))),
+        false => Ok(()),
+    }
+}
+
 /// One word for a POSIX shell: as it is if it has only letters, digits and the `plain` punctuation.
 pub(crate) fn shell_word(word: &str, plain: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || plain.contains(c)) {

@@ -117,7 +117,7 @@ fn scrub(input: &[u8]) -> Option<()> {
     for value in [first, second].iter().filter(|it| it.len() > 8 && !it.contains(['*', '\0'])) {
         assert_eq!(memmem::find(&whole, value.as_bytes()), None);
     }
-    for size in [1, 2, 7, reply.len().div_ceil(2)] {
+    for size in [1, 2, 7, reply.len() / 2 + 1] {
         let mut sent = Vec::from_iter(reply.chunks(size).flat_map(|it| scrubber.pass(it, false)));
         sent.extend(scrubber.pass(b"", true));
         assert_eq!(sent, whole, "in pieces of {size}");

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::manifest::{ToolGlob, ToolName};
-use crate::text::{Invalid, serde_as_text};
+use crate::text::{Invalid, require_plain_key, serde_as_text};
 
 /// In memory, a value can take a hundred times the room that it takes as text.
 const MAX_VALUES: usize = 200_000;
@@ -177,6 +177,7 @@ impl<'de> Visitor<'de> for Unambiguous<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut fields = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
+            require_plain_key(&key)?;
             if fields.contains_key(&key) {
                 return Err(de::Error::custom(format_args!("the key `{key:.80}` comes twice")));
             }

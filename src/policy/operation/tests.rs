@@ -325,3 +325,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn arguments_that_a_tool_could_read_as_others_are_refused() {
+    let hidden = r#"{"$serde_json::private::RawValue": "{\"path\": \"/etc\"}"}"#;
+    assert_eq!(serde_json::from_str::<Value>(hidden).unwrap(), json!({"path": "/etc"}));
+    for arguments in [hidden, &format!(r#"{{"a": [{hidden}]}}"#), r#"{"a": 1, "a": 2}"#] {
+        assert!(serde_json::from_str::<Object>(arguments).is_err(), "{arguments}");
+    }
+}

@@ -9,7 +9,7 @@ use serde::Deserializer;
 use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::text::fold_case;
+use crate::text::{fold_case, require_plain_key};
 
 /// Of the requests that it holds.
 pub fn methods_asked(result: &str) -> serde_json::Result<Vec<String>> {
@@ -56,6 +56,7 @@ impl<'de> Visitor<'de> for Values<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
         let mut values = Vec::new();
         while let Some((key, value)) = entries.next_entry::<String, _>()? {
+            require_plain_key(&key)?;
             if self.key.is_none_or(|wanted| fold_case(&key) == wanted) {
                 values.push(value);
             }
@@ -80,7 +81,12 @@ mod tests {
             assert!(methods_asked(result).unwrap().contains(&"bad".into()), "{result}");
         }
         assert!(methods_asked(r#"{"content": {"inputRequests": 1}}"#).unwrap().is_empty());
-        for questions in [r#"[{"method": "bad"}]"#, r#"{"a": ["bad"]}"#, r#"{"a": {}}"#] {
+        for questions in [
+            r#"[{"method": "bad"}]"#,
+            r#"{"a": ["bad"]}"#,
+            r#"{"a": {}}"#,
+            r#"{"a": {"method": "ping", "$serde_json::private::RawValue": "{}"}}"#,
+        ] {
             assert!(methods_asked(&format!(r#"{{"inputRequests": {questions}}}"#)).is_err());
         }
     }
