@@ -9,10 +9,11 @@ from functools import partial
 
 from .broker import Broker, start_broker
 from .measure import Absolute, Relative, Row, Size, at_most, interleave, milliseconds
-from .system import Command
+from .system import Command, run
 from .vault import start_vault
 
 PYTHON = "python3 -c pass"
+HOOKED = ("Read", "Write")
 SERVER = """
 import json, sys
 for line in sys.stdin:
@@ -49,7 +50,8 @@ def mcp_server(command: Command, broker: Broker) -> Iterator[Callable[[], float]
 
 def rows(size: Size) -> Iterator[Row]:
     with start_vault() as vault, start_broker(vault) as broker:
-        skill = broker.add("gated", {"tools": ["look"], "files": {"read": ["${WORKSPACE}/docs"]}})
+        skill = broker.add("gated", {"tools": ["look"], "files": {"write": ["${WORKSPACE}/docs"]}})
+        run(["git", "init", "--quiet", broker.workspace])
         page = broker.workspace / "docs/page.md"
         page.parent.mkdir()
         page.touch()
@@ -61,19 +63,21 @@ def rows(size: Size) -> Iterator[Row]:
         ):
             calls = interleave(size.of(2001, 101), {"direct": direct, "gated": gated})
 
-        event = {"cwd": str(broker.workspace), "tool_name": "Read"}
-        given = json.dumps({**event, "tool_input": {"file_path": str(page)}}).encode()
+        def start(tool: str, *command: str) -> float:
+            event = {"cwd": str(broker.workspace), "tool_name": tool}
+            given = json.dumps({**event, "tool_input": {"file_path": str(page)}}).encode()
+            return milliseconds(
+                partial(subprocess.run, command, input=given, env=broker.env, check=True)
+            )
 
-        def start(*command: str) -> float:
-            run = partial(subprocess.run, command, input=given, env=broker.env, check=True)
-            return milliseconds(run)
-
-        contenders = {
-            "hook": partial(start, "skillkey", "hook", "--skill", skill.id),
-            PYTHON: partial(start, sys.executable, "-c", "pass"),
-        }
+        hook = ("skillkey", "hook", "--skill", skill.id)
+        contenders = {tool: partial(start, tool, *hook) for tool in HOOKED}
+        contenders[PYTHON] = partial(start, "", sys.executable, "-c", "pass")
         starts = interleave(size.of(201, 11), contenders)
 
     added = calls["gated"] - calls["direct"]
     yield Absolute("Time added to an allowed MCP call", added, "ms", at_most(1))
-    yield Relative("A whole hook call", starts.pop("hook"), "ms", at_most(0.5), PYTHON, starts)
+    python = {PYTHON: starts[PYTHON]}
+    for tool in HOOKED:
+        title = f"A whole hook call for `{tool}`"
+        yield Relative(title, starts[tool], "ms", at_most(0.5), PYTHON, python)

@@ -1,13 +1,40 @@
 """From the command line to the exit of /bin/true: hash, token, ledger, sandbox and release."""
 
+import dataclasses
 import random
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
-from .broker import own_path, start_broker
+from .broker import Broker, own_path, start_broker
 from .measure import Relative, Row, Size, at_most, interleave, milliseconds
-from .sandboxes import ALLOW_HOST, peers, skillkey, stand_in
+from .sandboxes import ALLOW_HOST, Sandbox, peers, skillkey, stand_in
+from .system import run
 from .vault import start_vault
+
+
+def fill(folder: Path, count: int) -> None:
+    for number in range(count):
+        file = folder / f"{number % 256:02x}" / str(number)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+
+def writers(broker: Broker, size: Size) -> dict[str, Sandbox]:
+    """A run that can write must first find the other names of what it may not."""
+    repository = broker.folder / "repository"
+    run(["git", "init", "--quiet", repository])
+    fill(repository / ".git/objects", size.of(50_000, 500))
+    fill(repository / "src", size.of(1000, 10))
+    grants = {"its workspace": "", "an empty folder": "/out", "a folder of 1,000 files": "/src"}
+    (repository / "out").mkdir()
+    sandboxes = {}
+    for number, (name, grant) in enumerate(grants.items()):
+        files = {"write": ["${WORKSPACE}" + grant]}
+        sandbox = skillkey(broker, broker.add(f"writer-{number}", {**ALLOW_HOST, "files": files}))
+        title = f"with a host, writing {name} beside 50,000 git objects"
+        sandboxes[title] = dataclasses.replace(sandbox, workspace=repository)
+    return sandboxes
 
 
 def rows(size: Size) -> Iterator[Row]:
@@ -25,16 +52,17 @@ def rows(size: Size) -> Iterator[Row]:
                 "large", {**ALLOW_HOST, "credentials": {"vault": own_path("large")}}, package
             ),
         }
-        sandboxes = {name: skillkey(broker, skill) for name, skill in skills.items()}
-        sandboxes |= peers(broker, 443)
+        ours = {name: skillkey(broker, skill) for name, skill in skills.items()}
+        ours |= writers(broker, size)
+        sandboxes = ours | peers(broker, 443)
         starts = {
             name: partial(milliseconds, partial(sandbox.run, "/bin/true"))
             for name, sandbox in sandboxes.items()
         }
         times = interleave(size.of(41, 5), starts)
 
-    others = {name: time for name, time in times.items() if name not in skills}
-    for name in skills:
+    others = {name: time for name, time in times.items() if name not in ours}
+    for name in ours:
         yield Relative(
             f"Start `/bin/true`, {name}", times[name], "ms", at_most(0.5), "nono", others
         )

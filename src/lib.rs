@@ -28,6 +28,7 @@ mod draft;
 #[cfg(test)]
 mod fuzz;
 mod home;
+mod links;
 mod oidc;
 mod redact;
 mod server;

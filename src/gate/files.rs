@@ -1,26 +1,42 @@
 //! What the decision and an approval need to know of this machine's files.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, open};
 use sha2::{Digest as _, Sha256};
 
 use crate::ledger::FileHashes;
+use crate::links::{Inode, names_behind};
 use crate::manifest::Digest;
-use crate::policy::Access;
+use crate::policy::{Access, Machine, without_dots};
 
-/// The error follows the path in a sentence.
-pub fn follow(path: &Path, access: Access) -> Result<PathBuf, String> {
-    let real = lead(path).map_err(|error| format!("cannot be followed: {error}"))?;
-    // The other name may be that of a protected file, and nothing tells us where it is.
-    if access == Access::Write && fs::metadata(&real).is_ok_and(|it| it.is_file() && it.nlink() > 1)
-    {
-        return Err("is a hard link, so a write would change another file too".into());
+#[derive(Default)]
+pub struct ThisMachine {
+    /// The paths that led elsewhere, for the broker, which cannot see them.
+    pub links: BTreeMap<String, String>,
+}
+
+impl Machine for ThisMachine {
+    fn follow(&mut self, path: &Path, access: Access) -> Result<PathBuf, String> {
+        let real = lead(path).map_err(|error| format!("cannot be followed: {error}"))?;
+        let is_linked = || fs::metadata(&real).is_ok_and(|file| Inode::if_linked(&file).is_some());
+        // The other name may be that of a protected file, and nothing tells us where it is.
+        if access == Access::Write && is_linked() {
+            return Err("is a hard link, so a write would change another file too".into());
+        }
+        if real != without_dots(path) {
+            self.links.insert(path.display().to_string(), real.display().to_string());
+        }
+        Ok(real)
     }
-    Ok(real)
+
+    fn names_behind(&mut self, path: &Path) -> Result<Vec<PathBuf>, String> {
+        let names = names_behind(&self.follow(path, Access::Unknown)?);
+        Ok(names.map_err(|error| format!("cannot be guarded: {error}"))?.into_keys().collect())
+    }
 }
 
 /// Where an absolute path leads, whether or not anything is there yet.

@@ -1,7 +1,7 @@
 //! Carries out the decision where the call is made: measure, propose, measure again, consume.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
@@ -13,7 +13,7 @@ use crate::api::{Code, Consumption, Decision, Operation, OperationRequest, Probl
 use crate::client::Client;
 use crate::ledger::{OperationId, OperationOutcome, RunId};
 use crate::manifest::{Binding, PackagePath};
-use crate::policy::{Access, Call, Denial, Mandate, Object, Ruling, Tool, without_dots};
+use crate::policy::{Call, Denial, Mandate, Object, Ruling, Tool};
 use crate::redact::Redactor;
 use crate::time::Timestamp;
 
@@ -110,16 +110,11 @@ impl Keeper {
     }
 
     fn judge(&self, tool: &Tool, arguments: &Object) -> Result<Judged, Denial> {
-        let mut links = BTreeMap::new();
-        let mut follow = |path: &Path, access: Access| {
-            let real = files::follow(path, access)?;
-            if real != without_dots(path) {
-                links.insert(path.display().to_string(), real.display().to_string());
-            }
-            Ok(real)
-        };
+        let mut machine = files::ThisMachine::default();
         let call = Call { tool, arguments, project_root: &self.project_root };
-        match self.mandate.decide(call, &mut follow) {
+        let ruling = self.mandate.decide(call, &mut machine);
+        let links = machine.links;
+        match ruling {
             Ruling::Allowed { rule } => Ok(Judged { rule, bind: None, links }),
             Ruling::NeedsApproval { rule, bind } => Ok(Judged { rule, bind: Some(bind), links }),
             Ruling::Denied(denial) => Err(denial),

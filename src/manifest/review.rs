@@ -15,8 +15,9 @@ impl Manifest {
         if self.risk_tier == RiskTier::L3 {
             reasons.push("is in the highest risk tier, L3".to_owned());
         }
-        let protected = self.protected_writes(rules).into_keys();
-        reasons.extend(protected.map(|id| format!("writes the protected resource {id}")));
+        let protected =
+            BTreeSet::from_iter(self.protected_writes(rules).into_iter().map(|(id, _)| id));
+        reasons.extend(protected.iter().map(|id| format!("writes the protected resource {id}")));
         reasons.extend(self.shared_vault_paths(id, rules));
         reasons.extend(self.absolute_paths(rules));
         reasons
@@ -27,8 +28,17 @@ impl Manifest {
     pub fn protected_writes<'a>(
         &'a self,
         rules: &'a Rules,
-    ) -> BTreeMap<&'a ProtectedId, &'a FilePath> {
+    ) -> Vec<(&'a ProtectedId, &'a FilePath)> {
         self.files.write.iter().filter_map(|path| Some((rules.protected_id(path)?, path))).collect()
+    }
+
+    /// The protected resources that `write` does not name as a whole, each with its place.
+    pub fn undeclared_resources<'a>(
+        &self,
+        rules: &'a Rules,
+    ) -> impl Iterator<Item = (&'a ProtectedId, &'a FilePath)> {
+        let is_declared = |place| self.files.write.iter().any(|path| rules.locate(path) == place);
+        rules.protected_resources.iter().filter(move |(_, place)| !is_declared(*place))
     }
 
     fn shared_vault_paths(&self, id: &SkillId, rules: &Rules) -> BTreeSet<String> {

@@ -22,7 +22,7 @@ pub(crate) use grant::{Grant, RoleSettings};
 pub(crate) use issuance::{Approval, ApprovalState, Narrowing, Standing, Terms};
 pub(crate) use names::{ApprovalName, Prefix};
 pub(crate) use operation::{
-    Access, Call, MAX_PATH_BYTES, Mandate, Ruling, may_cover, undeclared, without_dots,
+    Access, Call, MAX_PATH_BYTES, Machine, Mandate, Ruling, may_cover, undeclared, without_dots,
 };
 pub(crate) use refusal::Refusal;
 pub(crate) use relay::{RelayedCall, VaultAccess, vault_url};

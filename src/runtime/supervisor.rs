@@ -187,7 +187,7 @@ impl Run<'_> {
         let mut spec = Spec {
             manifest: &job.skill.manifest,
             workspace: &self.workspace,
-            protected_resources: &self.started.rules.protected_resources,
+            rules: &self.started.rules,
             home_key: &self.started.approval.to_string(),
             hidden: &self.started.private_paths,
             command: &job.command,

@@ -4,7 +4,7 @@ mod execute;
 mod propose;
 mod review;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -18,7 +18,8 @@ use crate::api::{
 use crate::ledger::{Block, BlockKind, Event, OperationId, Subject};
 use crate::manifest::{Digest, ManifestHash, Rules, SkillId};
 use crate::policy::{
-    Action, ApprovalName, Call, Caller, Mandate, Object, Refusal, Ruling, without_dots,
+    Access, Action, ApprovalName, Call, Caller, Machine, Mandate, Object, Refusal, Ruling,
+    without_dots,
 };
 use crate::redact::Redactor;
 use crate::store::{Db, StoredOperation, Tx};
@@ -91,6 +92,9 @@ impl Broker {
         caller: &Caller,
         filter: &OperationFilter,
     ) -> Result<OperationList> {
+        if filter.skill_id.is_some() {
+            caller.require_skill(filter.skill_id.as_ref())?;
+        }
         let _turn = self.limiter.listings.turn().await?;
         let own = (!sees_all(caller)).then_some(&caller.name);
         let mut operations =
@@ -118,10 +122,18 @@ fn require_proposer(caller: &Caller, operation: &Operation) -> Result<()> {
     if caller.name == operation.caller { Ok(()) } else { Err(Refusal::NotProposer.into()) }
 }
 
-/// The broker cannot see the runtime's files, so it takes `state.links` for where paths lead.
 fn decide(mandate: &Mandate, call: Call, state: &Object) -> Ruling {
-    let link = |path: &Path| state.get("links")?.get(path.to_str()?)?.as_str();
-    mandate.decide(call, &mut |path, _| Ok(without_dots(link(path).map_or(path, Path::new))))
+    mandate.decide(call, &mut AsReported(state))
+}
+
+/// The broker cannot see the runtime's files, so it takes `state.links` for where paths lead.
+struct AsReported<'a>(&'a Object);
+
+impl Machine for AsReported<'_> {
+    fn follow(&mut self, path: &Path, _: Access) -> std::result::Result<PathBuf, String> {
+        let link = || self.0.get("links")?.get(path.to_str()?)?.as_str();
+        Ok(without_dots(link().map_or(path, Path::new)))
+    }
 }
 
 /// What the same call has in common with itself, whenever it is proposed.

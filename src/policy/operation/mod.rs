@@ -48,8 +48,17 @@ impl Call<'_> {
     }
 }
 
-/// Says where an absolute path leads on the machine that would carry out the call.
-pub type Follow<'a> = &'a mut dyn FnMut(&Path, Access) -> Result<PathBuf, String>;
+/// The machine that would carry out a call. Paths are absolute, and an error follows its path in a
+/// sentence.
+pub trait Machine {
+    /// Where the path leads.
+    fn follow(&mut self, path: &Path, access: Access) -> Result<PathBuf, String>;
+
+    /// Where the path leads, and where the symlinks below it do, as far as that can be seen.
+    fn names_behind(&mut self, path: &Path) -> Result<Vec<PathBuf>, String> {
+        self.follow(path, Access::Unknown).map(|real| vec![real])
+    }
+}
 
 #[derive(Debug, PartialEq)]
 #[must_use]
@@ -86,14 +95,14 @@ impl fmt::Display for Denial {
 
 impl Mandate {
     /// Whatever cannot be decided is denied.
-    pub fn decide(&self, call: Call, follow: Follow) -> Ruling {
-        self.try_decide(call, follow).unwrap_or_else(Ruling::Denied)
+    pub fn decide(&self, call: Call, machine: &mut dyn Machine) -> Ruling {
+        self.try_decide(call, machine).unwrap_or_else(Ruling::Denied)
     }
 
-    fn try_decide(&self, call: Call, follow: Follow) -> Result<Ruling, Denial> {
+    fn try_decide(&self, call: Call, machine: &mut dyn Machine) -> Result<Ruling, Denial> {
         self.judge_tool(call.tool)?;
         self.judge_root(call)?;
-        let spellings = targets::judge(self, call, follow)?;
+        let spellings = targets::judge(self, call, machine)?;
 
         let mut applying = Vec::new();
         for rule in matching::rules_for(self, call.tool) {

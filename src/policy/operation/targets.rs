@@ -1,5 +1,6 @@
 //! What a call acts on: the paths and URLs among its arguments.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 
@@ -7,7 +8,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::names::{self, Noun};
-use super::{Call, Denial, Follow, Mandate, Tool};
+use super::{Call, Denial, Machine, Mandate, Tool};
 use crate::manifest::{FilePath, TargetRule};
 use crate::policy::{Denied, Route, judge_name};
 use crate::text::{fold_case, is_invisible};
@@ -38,13 +39,14 @@ pub type Spellings<'a> = HashMap<(&'a str, &'a str), Vec<Value>>;
 pub fn judge<'a>(
     mandate: &Mandate,
     call: Call<'a>,
-    follow: Follow,
+    machine: &mut dyn Machine,
 ) -> Result<Spellings<'a>, Denial> {
     let rules = mandate.rules.operations.targets.iter().filter(|(glob, _)| call.tool.is(glob));
     let rules: Vec<_> = rules.map(|(_, rule)| rule).collect();
     let targets = find(call, &rules).map_err(|why| Denial::new("targets", why))?;
     let method = call.arguments.get("method").and_then(Value::as_str).unwrap_or("GET");
-    let mut places = Places { mandate, root: call.project_root, rules, follow };
+    let mut places =
+        Places { mandate, root: call.project_root, rules, machine, behind: HashMap::new() };
     let mut spellings = Spellings::new();
     for (name, text, kind) in targets {
         let mut forms = match kind {
@@ -142,7 +144,9 @@ struct Places<'a> {
     mandate: &'a Mandate,
     root: &'a Path,
     rules: Vec<&'a TargetRule>,
-    follow: Follow<'a>,
+    machine: &'a mut dyn Machine,
+    /// By guarded place, so that a call with many paths searches each once.
+    behind: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 impl Places<'_> {
@@ -155,7 +159,7 @@ impl Places<'_> {
         }
         let (given, how) = (self.root.join(text), access.unwrap_or(Access::Unknown));
         let written = without_dots(&given);
-        let real = (self.follow)(&given, how).map_err(|why| deny("targets", &why))?;
+        let real = self.machine.follow(&given, how).map_err(|why| deny("targets", &why))?;
         // The kernel follows a link before it takes the `..` after it; many libraries do not.
         if written != given && self.lead(&written)? != real {
             return Err(deny("project_root", "has a `..` after a link"));
@@ -202,8 +206,8 @@ impl Places<'_> {
                 return Ok(Some("holds credentials".into()));
             }
         }
-        for ban in &rules.paths.banned {
-            if self.guards(ban, real)? {
+        for ban in rules.paths.banned.iter().filter_map(|ban| self.mandate.locate(ban, self.root)) {
+            if may_cover(&self.lead(&ban)?, real) {
                 return Ok(Some("is in the operator's `paths.banned`".into()));
             }
         }
@@ -211,38 +215,33 @@ impl Places<'_> {
             return Ok(None);
         }
         for denied in &manifest.files.deny_write {
-            if self.guards(denied, real)? {
+            if self.guards(denied, &[], real)? {
                 return Ok(Some(format!("is kept from writes by {denied} in `deny_write`")));
             }
         }
+        // A symlink to a declared one, as from CLAUDE.md to AGENTS.md, leaves it its grant.
         let declared = manifest.protected_writes(rules);
-        for (id, place) in &rules.protected_resources {
+        let declared: Vec<_> = declared.iter().filter_map(|(_, it)| self.locate(it)).collect();
+        for (id, place) in manifest.undeclared_resources(rules) {
             let parts = manifest.files.write.iter().filter(|it| place.covers(rules.locate(it)));
-            if self.guards(place, real)?
-                && !self.any_covers(parts, real)?
-                && !self.is_link_to_any(place, declared.values().copied())?
-            {
+            if self.guards(place, &declared, real)? && !self.any_covers(parts, real)? {
                 return Ok(Some(format!("is the protected resource {id}")));
             }
         }
         Ok(None)
     }
 
-    /// As CLAUDE.md often is to AGENTS.md, which must not take that file's grant away.
-    fn is_link_to_any<'g>(
-        &mut self,
-        place: &FilePath,
-        mut grants: impl Iterator<Item = &'g FilePath>,
-    ) -> Result<bool, Denial> {
-        let Some(place) = self.locate(place) else { return Ok(false) };
-        let real = self.lead(&place)?;
-        Ok(grants.any(|grant| self.locate(grant).as_ref() == Some(&real)))
-    }
-
     /// A guard holds wherever its links lead, and in any letter case.
-    fn guards(&mut self, guard: &FilePath, real: &Path) -> Result<bool, Denial> {
+    fn guards(&mut self, guard: &FilePath, but: &[PathBuf], real: &Path) -> Result<bool, Denial> {
         let Some(place) = self.locate(guard) else { return Ok(false) };
-        Ok(may_cover(&self.lead(&place)?, real))
+        let names = match self.behind.entry(place) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let names = self.machine.names_behind(new.key()).map_err(deny_for(new.key()))?;
+                new.insert(names)
+            }
+        };
+        Ok(names.iter().any(|name| !but.contains(name) && may_cover(name, real)))
     }
 
     /// A grant follows no link in the project, where a skill may have made it.
@@ -266,8 +265,7 @@ impl Places<'_> {
     }
 
     fn lead(&mut self, path: &Path) -> Result<PathBuf, Denial> {
-        let deny = |why| Denial::new("targets", format_args!("`{}` {why}", path.display()));
-        (self.follow)(path, Access::Unknown).map_err(deny)
+        self.machine.follow(path, Access::Unknown).map_err(deny_for(path))
     }
 
     fn locate(&self, path: &FilePath) -> Option<PathBuf> {
@@ -281,6 +279,10 @@ impl Places<'_> {
             Err(_) => FilePath::Absolute(real.display().to_string()),
         }
     }
+}
+
+fn deny_for(path: &Path) -> impl FnOnce(String) -> Denial {
+    move |why| Denial::new("targets", format_args!("`{}` {why}", path.display()))
 }
 
 impl Mandate {

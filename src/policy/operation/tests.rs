@@ -22,24 +22,28 @@ fn mandate(manifest: Value, text: &str) -> Mandate {
 }
 
 /// The project is `/p`. In it, `out` leads to `/etc`, `alias` to `docs`, and `AGENTS.md` to `CLAUDE.md`.
-fn follow(path: &Path, _: Access) -> Result<PathBuf, String> {
-    let links =
-        [("/p/out", "/etc"), ("/p/alias", "/p/docs/deep"), ("/p/AGENTS.md", "/p/CLAUDE.md")];
-    path.components().try_fold(PathBuf::new(), |place, step| {
-        let next = without_dots(&place.join(step));
-        match links.iter().find(|(link, _)| next == Path::new(link)) {
-            _ if next.ends_with("loop") => Err("cannot be followed".into()),
-            Some((_, target)) => Ok(target.into()),
-            None => Ok(next),
-        }
-    })
+struct Project;
+
+impl Machine for Project {
+    fn follow(&mut self, path: &Path, _: Access) -> Result<PathBuf, String> {
+        let links =
+            [("/p/out", "/etc"), ("/p/alias", "/p/docs/deep"), ("/p/AGENTS.md", "/p/CLAUDE.md")];
+        path.components().try_fold(PathBuf::new(), |place, step| {
+            let next = without_dots(&place.join(step));
+            match links.iter().find(|(link, _)| next == Path::new(link)) {
+                _ if next.ends_with("loop") => Err("cannot be followed".into()),
+                Some((_, target)) => Ok(target.into()),
+                None => Ok(next),
+            }
+        })
+    }
 }
 
 /// Such as `deny targets`.
 fn verdict_in(root: &str, mandate: &Mandate, tool: &str, arguments: Value) -> String {
     let (tool, arguments) = (tool.parse().unwrap(), serde_json::from_value(arguments).unwrap());
     let call = Call { tool: &tool, arguments: &arguments, project_root: Path::new(root) };
-    match mandate.decide(call, &mut follow) {
+    match mandate.decide(call, &mut Project) {
         Ruling::Allowed { rule } => format!("allow {rule}"),
         Ruling::NeedsApproval { rule, .. } => format!("ask {rule}"),
         Ruling::Denied(denial) => format!("deny {}", denial.rule),
@@ -237,6 +241,15 @@ fn a_protected_link_does_not_take_away_the_grant_of_its_target() {
 }
 
 #[test]
+fn covering_goes_by_whole_names_in_any_case() {
+    let covers = |outer, inner| may_cover(Path::new(outer), Path::new(inner));
+    assert!(covers("/w/SOUL.md", "/w/soul.MD"));
+    assert!(covers("/w/SOUL.md", "/w/\u{17f}OUL.md/x"));
+    assert!(!covers("/w/SOUL.md", "/w/SOUL.md.bak"));
+    assert!(!covers("/w/SOUL.md", "/w"));
+}
+
+#[test]
 fn every_url_of_a_chain_is_judged() {
     let allow =
         json!([{"host": "a.test"}, {"host": "b.test", "methods": ["GET"], "paths": ["/ok/*"]}]);
@@ -320,7 +333,7 @@ proptest! {
         if verdict(&mandate, "go", json!({"path": path})).starts_with("allow") {
             let given = Path::new("/p").join(&path);
             for reading in [given.clone(), without_dots(&given)] {
-                prop_assert!(follow(&reading, Access::Read).unwrap().starts_with("/p"));
+                prop_assert!(Project.follow(&reading, Access::Read).unwrap().starts_with("/p"));
             }
         }
     }

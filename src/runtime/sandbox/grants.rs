@@ -1,15 +1,15 @@
 //! A manifest's `files`, as places on this host.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
-use super::aliases::names_behind;
-use super::paths::{Inode, Trail, may_cover};
-use super::plan::{Content, Guard, Writable};
+use super::guarded::Guarded;
+use super::plan::Content;
 use super::{Error, HOME_DIR, OWN_DIR, Spec};
 use crate::home::{credential_files, state_folder};
+use crate::links::Trail;
 use crate::manifest::FilePath;
 
 /// The sandbox has its own of these.
@@ -33,9 +33,6 @@ impl Grants {
     }
 }
 
-/// A guard, and the protected resource that it stands for, which a manifest can declare.
-type Guards<'a> = Vec<(Guard, Option<&'a FilePath>)>;
-
 pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
     let files = &spec.manifest.files;
     let home = private_home(spec)?;
@@ -53,18 +50,21 @@ pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
         ));
     }
     let can_write = home.is_some() || !files.write.is_empty();
-    let guards = if can_write { guards(spec, hidden)? } else { Vec::new() };
+    let guarded = if can_write { Guarded::find(spec, hidden)? } else { Guarded::default() };
 
     let mut mounts = BTreeMap::new();
     let read = places(spec, files.read.iter().chain(&files.write))?;
     let write = places(spec, files.write.iter())?;
     for (path, declared) in write.iter().filter(|(path, _)| !is_hidden(path)) {
-        let writable = writable(path, path.clone(), Some(declared), &guards);
         let is_granted = mounts.iter().any(|(outer, content)| {
             matches!(content, Content::Writable(outer_grant)
                 if path.starts_with(outer) && outer_grant.guard_of(path).is_none())
         });
-        if !is_granted && writable.guard_of(path).is_none() {
+        if is_granted {
+            continue;
+        }
+        let writable = guarded.writable(path, path.clone(), Some(declared))?;
+        if writable.guard_of(path).is_none() {
             mounts.insert(path.clone(), Content::Writable(writable));
         }
     }
@@ -73,16 +73,17 @@ pub fn resolve(spec: &Spec) -> Result<Grants, Error> {
             mounts.insert(path, Content::ReadOnly);
         }
     }
-    let home = home.map_or(Content::Scratch, |source| {
-        Content::Writable(writable(Path::new(HOME_DIR), source, None, &guards))
-    });
+    let home = match home {
+        Some(source) => Content::Writable(guarded.writable(Path::new(HOME_DIR), source, None)?),
+        None => Content::Scratch,
+    };
     mounts.insert(HOME_DIR.into(), home);
     Ok(Grants { mounts, hidden: hidden_ends })
 }
 
 /// The path in the sandbox, which outside the private home is the path on the host.
-fn locate(spec: &Spec, path: &FilePath) -> Result<PathBuf, Error> {
-    let located: PathBuf = match as_place(spec, path) {
+pub fn locate(spec: &Spec, path: &FilePath) -> Result<PathBuf, Error> {
+    let located: PathBuf = match spec.rules.locate(path) {
         FilePath::Workspace(rest) => spec.workspace.path().join(rest),
         FilePath::Home(rest) => Path::new(HOME_DIR).join(rest),
         FilePath::Absolute(path) => path.into(),
@@ -94,19 +95,12 @@ fn locate(spec: &Spec, path: &FilePath) -> Result<PathBuf, Error> {
     Ok(located.components().collect())
 }
 
-fn as_place<'a>(spec: &Spec<'a>, path: &'a FilePath) -> &'a FilePath {
-    match path {
-        FilePath::Protected(id) => spec.protected_resources.get(id).unwrap_or(path),
-        place => place,
-    }
-}
-
 /// Where grants lead on the host, outer ones first.
 fn places<'a>(
     spec: &Spec<'a>,
     grants: impl Iterator<Item = &'a FilePath>,
 ) -> Result<BTreeMap<PathBuf, &'a FilePath>, Error> {
-    let grants: Vec<_> = grants.map(|grant| as_place(spec, grant)).collect();
+    let grants: Vec<_> = grants.map(|grant| spec.rules.locate(grant)).collect();
     let writable = spec.manifest.files.write.iter().map(|grant| locate(spec, grant));
     let mut untrusted = writable.collect::<Result<Vec<_>, _>>()?;
     untrusted.push(spec.workspace.path().to_owned());
@@ -139,66 +133,11 @@ fn places<'a>(
     Ok(places)
 }
 
-fn guards<'a>(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Guards<'a>, Error> {
-    let mut guards = Vec::new();
-    let mut add = |names: BTreeMap<_, _>, reason: &str, allow_with: Option<String>, resource| {
-        guards.extend(names.into_iter().map(|(path, linked)| {
-            let allow_with = allow_with.clone();
-            (Guard { path, linked, reason: reason.to_owned(), allow_with }, resource)
-        }));
-    };
-    // These are not searched: the state folder holds every skill's home.
-    let alone = |path: PathBuf| {
-        let linked = fs::symlink_metadata(&path).ok().as_ref().and_then(Inode::if_linked);
-        (path, BTreeSet::from_iter(linked))
-    };
-    add(
-        hidden.into_iter().flat_map(Trail::names).map(alone).collect(),
-        "it holds credentials",
-        None,
-        None,
-    );
-    for denied in &spec.manifest.files.deny_write {
-        add(
-            names_behind(&locate(spec, denied)?)?,
-            &format!("`deny_write` has {denied}"),
-            None,
-            None,
-        );
-    }
-    let (declared, undeclared): (Vec<_>, Vec<_>) =
-        spec.protected_resources.iter().partition(|(_, place)| {
-            spec.manifest.files.write.iter().any(|grant| as_place(spec, grant) == *place)
-        });
-    for (id, place) in undeclared {
-        let mut names = names_behind(&locate(spec, place)?)?;
-        // A symlink to a declared one, as from CLAUDE.md to AGENTS.md, does not take its grant away.
-        for (_, granted) in &declared {
-            names.remove(&locate(spec, granted)?);
-        }
-        let reason = format!("it is the protected resource {id}");
-        add(names, &reason, Some(format!("files.write: [{id}]")), Some(place));
-    }
-    Ok(guards)
-}
-
-/// Keeps the guards that bear on a grant. One that names a part of a protected folder was
-/// reviewed as a protected write.
-fn writable(at: &Path, source: PathBuf, declared: Option<&FilePath>, guards: &Guards) -> Writable {
-    let bears = |guard: &Guard| {
-        may_cover(at, &guard.path) || may_cover(&guard.path, at) || !guard.linked.is_empty()
-    };
-    let guards = guards.iter().filter(|(guard, resource)| {
-        bears(guard) && !resource.zip(declared).is_some_and(|(whole, part)| whole.covers(part))
-    });
-    Writable { source, guards: guards.map(|(guard, _)| guard.clone()).collect() }
-}
-
 /// `None` unless the manifest names a path in it: only then is it kept between runs.
 fn private_home(spec: &Spec) -> Result<Option<PathBuf>, Error> {
     let files = &spec.manifest.files;
     let mut named = files.read.iter().chain(&files.write).chain(&files.deny_write);
-    if !named.any(|path| matches!(as_place(spec, path), FilePath::Home(_))) {
+    if !named.any(|path| matches!(spec.rules.locate(path), FilePath::Home(_))) {
         return Ok(None);
     }
     let state = state_folder().unwrap_or_default();

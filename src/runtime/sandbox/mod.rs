@@ -19,11 +19,11 @@
 //! the file system that the plan describes, starts the command under Landlock and seccomp, and
 //! stays to answer the system calls that seccomp holds back.
 
-mod aliases;
 mod boot;
 mod bwrap;
 mod doctor;
 mod grants;
+mod guarded;
 mod handle;
 mod init;
 mod paths;

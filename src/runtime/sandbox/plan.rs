@@ -9,9 +9,10 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::grants::{self, Grants};
-use super::paths::{Inode, may_cover};
 use super::toolchains::Toolchains;
 use super::{During, Error, HOME_DIR, Limits, SECRETS_DIR, SKILL_DIR, Spec, system};
+use crate::links::Inode;
+use crate::policy::may_cover;
 use crate::secret::Secret;
 
 /// The caller's variables that a command keeps, with all that begin with `LC_`.
@@ -71,7 +72,7 @@ pub struct Writable {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Guard {
     pub path: PathBuf,
-    /// The files at or below it that had other names at the start.
+    /// Files at or below it that had other names at the start. Init searches for more if it can.
     pub linked: BTreeSet<Inode>,
     pub reason: String,
     pub allow_with: Option<String>,

@@ -1,6 +1,5 @@
 //! What the supervisor asks of a sandbox.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::net::SocketAddr;
@@ -12,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::home::user_homes;
-use crate::manifest::{FilePath, Manifest, ProtectedId};
+use crate::manifest::{Manifest, Rules};
 use crate::secret::Secret;
 use crate::text::Invalid;
 
 pub struct Spec<'a> {
     pub manifest: &'a Manifest,
     pub workspace: &'a Workspace,
-    pub protected_resources: &'a BTreeMap<ProtectedId, FilePath>,
+    pub rules: &'a Rules,
     /// Runs with the same key share a private home. It must be one file name.
     pub home_key: &'a str,
     /// Host paths that no grant reveals, beside the user's state folder and Vault token.

@@ -8,9 +8,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::paths::{Trail, is_program};
+use super::paths::is_program;
 use super::system;
 use crate::home::user_homes;
+use crate::links::Trail;
 
 /// What an installation needs to run. Its other entries may hold settings and tokens.
 const PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "ssl", "pyvenv.cfg"];

@@ -84,6 +84,32 @@ fn each_kind_of_tool_is_held_to_the_manifest() {
 }
 
 #[test]
+fn a_write_keeps_off_what_a_guarded_folder_links_to() {
+    let manifest = "files: {write: ['${WORKSPACE}'], deny_write: ['${WORKSPACE}/keep']}";
+    let project = Project::new(manifest, "");
+    for file in [".git/HEAD", ".claude/skills/a", "keep/a", "githooks/pre-push", "free/a"] {
+        project.write(file, "");
+    }
+    for (link, target) in [
+        (".git/hooks", "../githooks"),
+        (".claude/start.sh", "../start.sh"),
+        (".claude/skills/b", "../../shared"),
+        ("keep/b", "../kept"),
+    ] {
+        symlink(target, project.root.join(link)).unwrap();
+    }
+    let write = |path: &str| project.ask("Write", json!({"file_path": path}));
+    for path in [".git/hooks/pre-commit", "githooks/pre-commit", "githooks/pre-push"] {
+        write(path).exits(2).says("git.repository");
+    }
+    for path in [".claude/start.sh", "start.sh", "shared/SKILL.md"] {
+        write(path).exits(2).says("claude.settings");
+    }
+    write("kept").exits(2).says("deny_write");
+    write("free/a").exits(0);
+}
+
+#[test]
 fn an_approved_command_passes_once_and_the_hook_cannot_be_written_away() {
     let rules =
         "[[operations.rules]]\nname = 'pushes'\ntool = '@shell'\neffect = 'require_approval'

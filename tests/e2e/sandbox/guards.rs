@@ -210,6 +210,27 @@ fn a_guarded_folder_covers_what_its_links_lead_to() {
 }
 
 #[test]
+fn the_stores_of_git_and_claude_keep_their_other_names_guarded() {
+    as_each_user(|case| {
+        case.on_host(
+            "git init -q; mkdir -p .git/objects/ab .claude/worktrees/w out/deep clean
+             echo x >.git/objects/ab/c; echo x >.claude/worktrees/w/d; echo x >clean/e
+             ln .git/objects/ab/c out/deep/c; ln .claude/worktrees/w/d out/d
+             for n in 1 2 3 4 5 6 7 8 9; do echo x >out/$n; done",
+        );
+        let before = case.inventory();
+        let writing = |grant| case.skill(&format!("shell: true\nfiles: {{write: ['{grant}']}}"));
+        for grant in ["${WORKSPACE}", "${WORKSPACE}/out"] {
+            writing(grant).passes("guards", &["only_changes", "out/deep/c", "out/d"]);
+            assert_eq!(case.inventory(), before);
+        }
+        // A folder that shares no file with them is written directly, so it can hold a socket.
+        let bind = "import socket; socket.socket(socket.AF_UNIX).bind('clean/socket')";
+        writing("${WORKSPACE}/clean").run(&["python3", "-c", bind]).exits(0);
+    });
+}
+
+#[test]
 fn closing_a_folder_above_a_guard_does_not_lift_it() {
     as_each_user(|case| {
         case.on_host("mkdir -m 755 config; echo x >config/rules");

@@ -13,8 +13,8 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use super::mounts::kind_of;
 use super::programs::Programs;
 use super::view::View;
+use crate::policy::may_cover;
 use crate::runtime::sandbox::doctor::no_landlock;
-use crate::runtime::sandbox::paths::may_cover;
 use crate::runtime::sandbox::{During, Error};
 use crate::sys;
 

@@ -24,8 +24,9 @@ use super::held::{Answer, Held, Outcome};
 use super::names::{Ending, Name};
 use super::processes::Status;
 use super::view::{Area, View, parent};
+use crate::policy::may_cover;
 use crate::runtime::sandbox::Denial;
-use crate::runtime::sandbox::paths::{may_cover, name_of};
+use crate::runtime::sandbox::paths::name_of;
 use crate::sys;
 
 pub struct Files {

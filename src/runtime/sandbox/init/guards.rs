@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::path::Path;
 
-use crate::runtime::sandbox::aliases::Aliases;
-use crate::runtime::sandbox::paths::{Inode, may_cover};
+use crate::links::{Inode, linked_below};
+use crate::policy::may_cover;
 use crate::runtime::sandbox::plan::Guard;
 use crate::runtime::sandbox::{Denial, DenialKind};
 
 /// The guards of one writable place.
 #[derive(Default)]
-pub struct Guards(Vec<(Guard, OnceCell<BTreeSet<Inode>>)>);
+pub struct Guards(Vec<(Guard, Searched)>);
+
+/// All files below a guard that have other names, once that matters. `None` if there is no telling.
+type Searched = OnceCell<Option<BTreeSet<Inode>>>;
 
 impl Guards {
     pub fn new(guards: &[Guard]) -> Self {
@@ -33,19 +36,22 @@ impl Guards {
     pub fn on_file(&self, path: &Path, file: &Metadata) -> Result<(), Denial> {
         self.on_name(path)?;
         let Some(inode) = Inode::if_linked(file) else { return Ok(()) };
-        self.check(path, |guard, below| {
+        self.check(path, |guard, searched| {
+            // The start left the stores out, and the host may have made links since.
+            let search = || searched.get_or_init(|| linked_below(&guard.path).ok());
             guard.linked.contains(&inode)
                 || Inode::at(&guard.path) == Some(inode)
-                || linked_since(guard, below).is_none_or(|linked| linked.contains(&inode))
+                || search().as_ref().is_none_or(|linked| linked.contains(&inode))
         })
     }
 
     fn check(
         &self,
         path: &Path,
-        applies: impl Fn(&Guard, &OnceCell<BTreeSet<Inode>>) -> bool,
+        applies: impl Fn(&Guard, &Searched) -> bool,
     ) -> Result<(), Denial> {
-        let Some((guard, _)) = self.0.iter().find(|(guard, below)| applies(guard, below)) else {
+        let Some((guard, _)) = self.0.iter().find(|(guard, searched)| applies(guard, searched))
+        else {
             return Ok(());
         };
         Err(Denial {
@@ -55,15 +61,4 @@ impl Guards {
             allow_with: guard.allow_with.clone(),
         })
     }
-}
-
-/// The host may have made links since the start. `None` if there is no telling.
-fn linked_since<'a>(
-    guard: &Guard,
-    known: &'a OnceCell<BTreeSet<Inode>>,
-) -> Option<&'a BTreeSet<Inode>> {
-    known.get().or_else(|| {
-        let linked = Aliases::below(&guard.path).ok()?.linked;
-        Some(known.get_or_init(|| linked))
-    })
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::held::Held;
 use super::view::{View, parent};
-use crate::runtime::sandbox::paths::{Inode, walk};
+use crate::links::{Inode, walk};
 
 /// How a call names a file.
 #[derive(Clone, Copy)]

@@ -17,8 +17,9 @@ use super::filter::{Rule, hold};
 use super::held::{Answer, Held, Outcome};
 use super::names::Name;
 use super::view::{View, parent};
+use crate::links::{Inode, Trail};
 use crate::manifest::names_a_shell;
-use crate::runtime::sandbox::paths::{Inode, Trail, is_program};
+use crate::runtime::sandbox::paths::is_program;
 use crate::runtime::sandbox::plan::Plan;
 use crate::runtime::sandbox::{Denial, DenialKind, Error};
 

@@ -17,7 +17,8 @@ use rustix::process::umask;
 
 use super::guards::Guards;
 use super::mounts::{DEVICE, READ_ONLY, WRITABLE, attach, copy, ensure, in_memory, kind_of};
-use crate::runtime::sandbox::paths::{Trail, pin};
+use crate::links::Trail;
+use crate::runtime::sandbox::paths::pin;
 use crate::runtime::sandbox::plan::{Content, Mounts, Plan, Writable, staged_name};
 use crate::runtime::sandbox::{During, Error, HOST_DIR, OWN_DIR, SECRETS_DIR, SKILL_DIR};
 use crate::sys;
