@@ -52,6 +52,11 @@ impl Coverage {
         self.nodes.iter().filter_map(|node| node.complete_until).max()
     }
 
+    /// Without those that began later, such as for another job's mark that is still to be read.
+    pub fn silences_before(&self, time: Timestamp) -> impl Iterator<Item = &Silence> {
+        self.silences.iter().filter(move |silence| silence.after.is_none_or(|seen| seen < time))
+    }
+
     pub fn spans(&self, from: Timestamp, to: Timestamp) -> bool {
         let silences = self.silences.iter().map(|gap| (gap.after.unwrap_or(gap.first), gap.last));
         self.start().is_some_and(|start| start <= from)
@@ -235,5 +240,15 @@ mod tests {
         let stopped = Silence { after: Some(at(50)), first: at(60), last: at(70) };
         assert!(!Coverage { silences: vec![stopped], ..whole() }.is_unbroken_since(at(30)));
         assert!(!Coverage { nodes: Vec::new(), ..whole() }.is_unbroken_since(at(30)));
+    }
+
+    #[test]
+    fn a_silence_bears_on_a_time_unless_a_mark_from_then_on_was_seen_before_it() {
+        let at = Timestamp::from_millis;
+        for (after, bears) in [(None, 1), (Some(49), 1), (Some(50), 0), (Some(55), 0)] {
+            let silences = vec![Silence { after: after.map(at), first: at(60), last: at(70) }];
+            let coverage = Coverage { nodes: Vec::new(), silences, gaps: Vec::new() };
+            assert_eq!(coverage.silences_before(at(50)).count(), bears, "{after:?}");
+        }
     }
 }

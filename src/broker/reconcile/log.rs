@@ -81,16 +81,15 @@ impl Broker {
                 "uses before {start}, where the audit log begins: {earlier} tokens are older"
             ));
         }
-        for silence in &coverage.silences {
+        let silences = Vec::from_iter(coverage.silences_before(checked_at));
+        for silence in &silences {
             let since = silence.after.unwrap_or(start);
             unchecked.push(format!(
                 "uses from {since} to {}: no audit log shows that time",
                 silence.last
             ));
         }
-        if coverage.silences.is_empty()
-            && coverage.complete_until().is_none_or(|until| until < checked_at)
-        {
+        if silences.is_empty() && coverage.complete_until().is_none_or(|until| until < checked_at) {
             unchecked.push("the latest uses: the audit log has not caught up".into());
         }
         for (from, to) in &coverage.gaps {
