@@ -244,7 +244,7 @@ fn describe(page: &mut Page, receipt: &Receipt) {
         page.field(
             "stand-in only",
             format_args!(
-                "{path}: rotate it if you doubt its hosts, or the supervisors {}",
+                "{path}: rotate it if you doubt its hosts or its supervisors (keys: {})",
                 joined(supervisors)
             ),
         );
