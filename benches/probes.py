@@ -16,7 +16,7 @@ from .console import load
 from .fleet import Caller, connect, manifest, secret_path
 from .sandboxes import skillkey
 from .sheet import Sheet
-from .system import wait_until
+from .system import run, wait_until
 
 REASON = ("--reason", "benchmark")
 
@@ -41,8 +41,14 @@ class Probes:
     def get(self, address: str) -> None:
         self.sheet.time(f"`{address}`", partial(load, self.broker, self.fill_in(address)))
 
+    def command_as(self, key: str, text: str) -> None:
+        env = {**self.broker.env, "SKILLKEY_TOKEN": self.examples[key]}
+        command = ["skillkey", *map(self.fill_in, text.split())]
+        self.sheet.time(f"`{text}`, as `{key}`", partial(run, command, env))
+
     def reads(self) -> list[Callable[[], object]]:
         return [
+            *(partial(self.command_as, key, text) for key, text in LIMITED_COMMANDS),
             *(partial(self.command, text) for text in COMMANDS),
             *(partial(self.get, address) for address in ADDRESSES),
         ]
@@ -121,7 +127,15 @@ def examples(
     broker: Broker, ordinary: Skill, busy: Skill, issued: Any, revocation: Any
 ) -> dict[str, str]:
     half = broker.call("GET", "ledger/head").once()["size"] // 2
+
+    def key(role: str, *skills: str) -> str:
+        wanted = {"name": f"{role}-{secrets.token_hex(4)}", "roles": [role], "skills": skills}
+        return str(broker.call("POST", "keys", wanted).once()["token"])
+
     return {
+        "TEAM": key("auditor", ordinary.id, "other-*"),
+        "FLEET": key("auditor", "skill-*"),
+        "IDLE": key("provisioner"),
         "ID": ordinary.id,
         "HASH": ordinary.hash,
         "PATH": secret_path(ordinary.id),
@@ -180,6 +194,14 @@ COMMANDS = [
     "ledger list --actor admin --kind approval_granted",
     "ledger export --skill ID",
     "ledger checkpoint",
+]
+LIMITED_COMMANDS = [
+    ("TEAM", "operations list --all"),
+    ("TEAM", "revocations"),
+    ("FLEET", "operations list --all"),
+    ("IDLE", "operations list --all"),
+    ("IDLE", "operations list --all --skill BUSY"),
+    ("IDLE", "credentials --state revoked"),
 ]
 # The routes that no command above calls, and the console.
 ADDRESSES = [

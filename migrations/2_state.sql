@@ -1,4 +1,5 @@
 -- For both databases. Times are milliseconds since 1970 in UTC, and flags are 0 or 1.
+-- `BYTEWISE_TEXT` sorts by its bytes in both, so an index finds what starts with a given text.
 
 CREATE INDEX ledger_by_actor ON ledger (actor, seq);
 CREATE INDEX ledger_by_kind ON ledger (kind, seq);
@@ -129,11 +130,12 @@ CREATE INDEX runs_going ON runs (skill_id) WHERE outcome IS NULL;
 
 CREATE TABLE revocations (
     revocation_id TEXT PRIMARY KEY,
-    skill_id      TEXT, -- null for all
+    skill_id      BYTEWISE_TEXT, -- null for all
     is_final      BIGINT NOT NULL,
     entry_seq     BIGINT NOT NULL, -- of the ledger entry that holds the receipt's digest
     receipt       TEXT NOT NULL
 );
+CREATE INDEX revocations_by_skill ON revocations (skill_id);
 CREATE INDEX revocations_unfinished ON revocations (revocation_id) WHERE is_final = 0;
 
 CREATE TABLE findings (
@@ -186,7 +188,7 @@ CREATE TABLE audit_marks (
     sent_at BIGINT PRIMARY KEY,
     seen    BIGINT NOT NULL
 );
-CREATE INDEX audit_marks_unseen ON audit_marks (sent_at) WHERE seen = 0;
+CREATE INDEX audit_marks_by_sight ON audit_marks (seen, sent_at);
 
 CREATE TABLE audit_gaps (
     from_at BIGINT NOT NULL,
@@ -195,7 +197,7 @@ CREATE TABLE audit_gaps (
 
 CREATE TABLE operations (
     operation_id TEXT PRIMARY KEY,
-    skill_id     TEXT NOT NULL,
+    skill_id     BYTEWISE_TEXT NOT NULL,
     caller       TEXT NOT NULL,
     content      TEXT NOT NULL, -- a digest, by which a repeated call finds its operation
     call         TEXT NOT NULL, -- the same, but without the state
@@ -208,6 +210,7 @@ CREATE TABLE operations (
 CREATE INDEX operations_by_content ON operations (content, expires_at);
 CREATE INDEX operations_by_age ON operations (proposed_at);
 CREATE INDEX operations_by_skill ON operations (skill_id, proposed_at);
+CREATE INDEX operations_by_caller ON operations (caller, proposed_at);
 CREATE INDEX operations_pending ON operations (expires_at) WHERE status = 'pending';
 
 -- Summaries of the ledger, made behind it so that issuance never waits for them. They hold nothing
@@ -229,7 +232,7 @@ CREATE TABLE summary_activity (
 CREATE INDEX summary_activity_by_time ON summary_activity (step, starts_at);
 
 CREATE TABLE summary_paths (
-    path      TEXT NOT NULL,
+    path      BYTEWISE_TEXT NOT NULL,
     skill_id  TEXT NOT NULL,
     operation TEXT NOT NULL,
     allowed   BIGINT NOT NULL,
@@ -248,9 +251,10 @@ CREATE TABLE summary_times (
 CREATE TABLE summary_topics (
     topic    TEXT NOT NULL,
     seq      BIGINT NOT NULL,
-    skill_id TEXT NOT NULL,
+    skill_id BYTEWISE_TEXT NOT NULL,
     PRIMARY KEY (topic, seq)
 );
+CREATE INDEX summary_topics_by_skill ON summary_topics (topic, skill_id);
 
 -- Only the browser has the key to `sealed_token`, so the database alone signs nobody in.
 CREATE TABLE console_sessions (

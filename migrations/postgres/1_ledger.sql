@@ -17,3 +17,6 @@ AS $$ BEGIN RAISE EXCEPTION 'the ledger is append-only'; END $$;
 
 CREATE TRIGGER ledger_is_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger
 FOR EACH STATEMENT EXECUTE FUNCTION ledger_refuse();
+
+-- SQLite needs no such thing: it takes a type with this name for text, and sorts all text so.
+CREATE DOMAIN bytewise_text AS TEXT COLLATE "C";

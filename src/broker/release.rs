@@ -7,7 +7,7 @@ use super::{Broker, Result, not_found};
 use crate::api::{CredentialFilter, CredentialList, CredentialView};
 use crate::ledger::{Actor, CredentialId, CredentialState, Ending};
 use crate::policy::{Action, Caller};
-use crate::store::{Credential, Tx};
+use crate::store::{Credential, Token, Tx};
 use crate::time::Timestamp;
 use crate::vault::{self, for_each};
 
@@ -125,18 +125,18 @@ impl Broker {
     }
 
     /// Whoever ended a credential gets a second to settle it first.
-    async fn leftovers(&self) -> Result<Vec<Credential>> {
-        self.store.read().unsettled_credentials(Timestamp::now() - Duration::from_secs(1)).await
+    async fn leftovers(&self, token: Token) -> Result<Vec<Credential>> {
+        let before = Timestamp::now() - Duration::from_secs(1);
+        self.store.read().unsettled_credentials(before, token).await
     }
 
     pub(super) async fn settle_leftovers(&self) -> Result<()> {
-        self.settle(self.leftovers().await?).await
+        self.settle(self.leftovers(Token::Seen).await?).await
     }
 
     /// For ended credentials whose mint may have left a token that we never saw.
     pub(super) async fn seek_lost_tokens(&self) -> Result<()> {
-        let mut unknown = self.leftovers().await?;
-        unknown.retain(|credential| credential.accessor.is_none());
+        let unknown = self.leftovers(Token::Unseen).await?;
         if unknown.is_empty() {
             return Ok(());
         }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use super::rarity::{equals, unindexed};
 use super::sql::Conditions;
 use super::value::{Json, named_row, params};
 use super::{Db, Result, Tx};
@@ -37,6 +38,13 @@ fn open_ones(skill_id: Option<usize>, state: Option<CredentialState>) -> String 
         (None, None) => "TRUE".into(),
     };
     format!("SELECT credential_id FROM credentials WHERE dead_at IS NULL AND {which}")
+}
+
+/// Whether Vault's answer to a credential's mint ever reached the database.
+pub enum Token {
+    Seen,
+    Unseen,
+    Either,
 }
 
 #[derive(Clone)]
@@ -152,17 +160,27 @@ impl Db {
         limit: u32,
     ) -> Result<Vec<CredentialView>> {
         let (skill_id, state) = (filter.skill_id.as_ref(), filter.state);
-        let conditions = |has_state, is_before| {
-            as_of_now()
-                .and("skill_id =", skill_id)
-                .and(has_state, state)
-                .and(is_before, filter.before.as_ref())
-                .and("caller =", caller)
+        // Of a caller's and another filter, the caller's leads only if it leaves little to read.
+        let (by_caller, by_others) = match (caller, skill_id.is_some() || state.is_some()) {
+            (Some(caller), true) => {
+                let own =
+                    Conditions::default().and("dead_at IS NOT NULL AND caller =", Some(caller));
+                let is_rare = self.is_rare("credentials", own).await?;
+                (is_rare, !is_rare)
+            }
+            _ => (true, true),
         };
-        let as_stored = conditions("state =", "credential_id <");
-        // The expression keeps SQLite from walking an index in place of the listed IDs.
-        let as_now = conditions("current_state =", "credential_id || '' <").sql();
-        let newest = format!("ORDER BY credential_id DESC LIMIT {limit}");
+        let conditions = |state_column, age: &str, by_others| {
+            as_of_now()
+                .and(&equals("skill_id", by_others), skill_id)
+                .and(&equals(state_column, by_others), state)
+                .and(&format!("{age} <"), filter.before.as_ref())
+                .and(&equals("caller", by_caller), caller)
+        };
+        let mut as_stored = conditions("state", "credential_id", by_others);
+        // SQLite is to read the listed IDs, and walk no index in their place.
+        let as_now = conditions("current_state", &unindexed("credential_id"), false).sql();
+        let newest = format!("ORDER BY credential_id DESC LIMIT {}", as_stored.bind(limit));
         let open = open_ones(skill_id.map(|_| 2), state);
         // Only the dead are indexed by state and by caller, so that no issuance pays for that.
         let which = match state {
@@ -248,9 +266,11 @@ impl Db {
         approval: &ApprovalName,
         time: Timestamp,
     ) -> Result<Vec<Credential>> {
-        let sql =
-            "SELECT * FROM credentials WHERE skill_id = $1 AND approval = $2 AND requested_at < $3
-                   AND state IN ('active', 'ended_unknown')";
+        // The open and the dead have an index each, and neither half reads the skill's history.
+        let sql = "SELECT * FROM credentials WHERE approval = $2 AND requested_at < $3
+                       AND dead_at IS NULL AND state IN ('active', 'ended_unknown')
+                   UNION ALL SELECT * FROM credentials WHERE approval = $2 AND requested_at < $3
+                       AND dead_at IS NOT NULL AND skill_id = $1 AND state = 'ended_unknown'";
         self.all(sql, params![approval.skill_id(), approval, time]).await
     }
 
@@ -277,11 +297,20 @@ impl Db {
     }
 
     /// Those that ended before `before`, and whose tokens may still live.
-    pub async fn unsettled_credentials(&mut self, before: Timestamp) -> Result<Vec<Credential>> {
+    pub async fn unsettled_credentials(
+        &mut self,
+        before: Timestamp,
+        token: Token,
+    ) -> Result<Vec<Credential>> {
+        let has_token = match token {
+            Token::Seen => "accessor IS NOT NULL",
+            Token::Unseen => "accessor IS NULL",
+            Token::Either => "TRUE",
+        };
         let sql = format!(
             "SELECT * FROM credentials
              WHERE dead_at IS NULL AND state IN ('released', 'revoked', 'failed') AND ended_at < $1
-             ORDER BY ended_at LIMIT {CHUNK}"
+                 AND {has_token} ORDER BY ended_at LIMIT {CHUNK}"
         );
         self.all(&sql, params![before]).await
     }

@@ -25,23 +25,22 @@ impl Lease {
     }
 }
 
-const LEASES: &str = "leases l JOIN credentials c ON c.credential_id = l.credential_id";
+/// A cross join makes SQLite begin with the first table, and not with all of a skill's credentials.
+const WITH_HOLDERS: &str = "l CROSS JOIN credentials c WHERE c.credential_id = l.credential_id";
 
 impl Db {
     pub async fn stray_reads(&mut self, target: &Target) -> Result<Vec<String>> {
         let only = within(target, Conditions::default());
-        let sql = format!(
-            "SELECT DISTINCT path FROM stray_reads r JOIN credentials c ON c.credential_id = r.credential_id WHERE {}",
-            only.sql()
-        );
+        let sql =
+            format!("SELECT DISTINCT path FROM stray_reads {WITH_HOLDERS} AND {}", only.sql());
         self.column(&sql, only.params).await
     }
 
     /// Leases that Vault should be ending, since their tokens are dead.
     pub async fn orphaned_leases(&mut self) -> Result<Vec<Label>> {
         let sql = format!(
-            "SELECT lease_id FROM {LEASES}
-             WHERE gone_at IS NULL AND lease_id IS NOT NULL AND dead_at IS NOT NULL"
+            "SELECT lease_id FROM leases {WITH_HOLDERS}
+             AND gone_at IS NULL AND lease_id IS NOT NULL AND dead_at IS NOT NULL"
         );
         self.column(&sql, params![]).await
     }
@@ -50,7 +49,7 @@ impl Db {
     pub async fn leases_at(&mut self, target: &Target, at: Timestamp) -> Result<Vec<Lease>> {
         let only = within(target, Conditions::given(params![at]));
         let sql = format!(
-            "SELECT l.* FROM {LEASES} WHERE (gone_at IS NULL OR gone_at >= $1)
+            "SELECT l.* FROM leases {WITH_HOLDERS} AND (gone_at IS NULL OR gone_at >= $1)
                  AND requested_at <= $1 AND {}",
             only.sql()
         );

@@ -13,6 +13,7 @@ mod ledger;
 mod memory;
 mod operations;
 mod pool;
+mod rarity;
 mod registry;
 mod revocations;
 mod runs;
@@ -26,7 +27,7 @@ mod writer;
 
 pub use audit::Coverage;
 pub use connect::{Location, Store};
-pub use credentials::Credential;
+pub use credentials::{Credential, Token};
 pub use leases::Lease;
 use ledger::StoredEntry;
 pub use operations::StoredOperation;

@@ -1,6 +1,7 @@
 //! Operations. Transactions take turns, also across replicas, so one that reads an operation and
 //! writes it back is the only one to see it in that status.
 
+use super::rarity::{equals, unindexed};
 use super::sql::Conditions;
 use super::value::{Json, named_row, params};
 use super::{Db, Result, Tx};
@@ -10,6 +11,8 @@ use crate::manifest::Digest;
 use crate::policy::{ApprovalName, Caller, KeyName};
 use crate::time::Timestamp;
 
+const TABLE: &str = "operations";
+const AGE: &str = "proposed_at";
 const PENDING: &str = "status = 'pending' AND expires_at >";
 
 pub struct StoredOperation {
@@ -50,7 +53,8 @@ impl Db {
     }
 
     pub async fn pending_operations_of(&mut self, caller: &KeyName) -> Result<u64> {
-        let sql = format!("SELECT COUNT(*) FROM operations WHERE {PENDING} $1 AND caller = $2");
+        let is_caller = equals("caller", false);
+        let sql = format!("SELECT COUNT(*) FROM operations WHERE {PENDING} $1 AND {is_caller} $2");
         self.count(&sql, params![Timestamp::now(), caller]).await
     }
 
@@ -61,16 +65,27 @@ impl Db {
         caller: Option<&KeyName>,
         limit: u32,
     ) -> Result<Vec<Operation>> {
-        let only = Conditions::given(params![limit])
-            .and(PENDING, (!filter.all).then(Timestamp::now))
-            .and("skill_id =", filter.skill_id.as_ref())
-            .and("caller =", caller)
-            .open_to(reader);
-        let sql = format!(
-            "SELECT * FROM operations WHERE {} ORDER BY proposed_at DESC LIMIT $1",
-            only.sql()
-        );
-        let stored: Vec<StoredOperation> = self.all(&sql, only.params).await?;
+        let (skill_id, everything) = (filter.skill_id.as_ref(), Conditions::default());
+        let of = |by_skill, by_caller| {
+            Conditions::default()
+                .and(&equals("skill_id", by_skill), skill_id)
+                .and(&equals("caller", by_caller), caller)
+                .open_to(reader)
+        };
+        let (which, params) = match (filter.all, skill_id, caller) {
+            (false, ..) => of(false, false)
+                .and(PENDING, Some(Timestamp::now()))
+                .first(&format!("{} DESC", unindexed(AGE)), limit),
+            (true, None, None) => self.newest_for(reader, (TABLE, AGE), everything, limit).await?,
+            (true, ..) => {
+                let by_caller = caller.is_some()
+                    && (skill_id.is_none()
+                        || self.is_rare(TABLE, everything.and("caller =", caller)).await?);
+                of(!by_caller, by_caller).first(&format!("{AGE} DESC"), limit)
+            }
+        };
+        let sql = format!("SELECT * FROM operations WHERE {which}");
+        let stored: Vec<StoredOperation> = self.all(&sql, params).await?;
         Ok(stored.into_iter().map(|stored| stored.aged().operation).collect())
     }
 }

@@ -119,7 +119,9 @@ impl Db {
 
     /// Newest first.
     pub async fn versions(&mut self, skill_id: &SkillId) -> Result<Vec<StoredVersion>> {
-        self.all(&format!("{VERSIONS} WHERE v.skill_id = $1 {IN_ORDER}"), params![skill_id]).await
+        let mut versions = Vec::new();
+        self.each_version(Some(skill_id), |version| versions.push(version)).await?;
+        Ok(versions)
     }
 
     /// Those of all skills, but for the superseded ones, of which a fleet gathers ever more.

@@ -18,9 +18,10 @@ impl Db {
 
     /// Newest first.
     pub async fn latest_receipts(&mut self, reader: &Caller) -> Result<Vec<Receipt>> {
-        let only = Conditions::default().open_to(reader);
-        let which = format!("{} ORDER BY revocation_id DESC LIMIT {MAX_PAGE}", only.sql());
-        self.receipts(&which, only.params).await
+        let by_age = ("revocations", "revocation_id");
+        let (which, params) =
+            self.newest_for(reader, by_age, Conditions::default(), MAX_PAGE).await?;
+        self.receipts(&which, params).await
     }
 
     pub async fn unfinished_receipts(&mut self) -> Result<Vec<Receipt>> {

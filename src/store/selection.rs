@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
+use super::rarity::{SAMPLE, equals};
 use super::sql::Conditions;
 use super::value::params;
 use super::{Db, Result, StoredEntry};
 use crate::api::LedgerFilter;
-
-/// How many entries with a value are counted to judge how rare it is.
-const SAMPLE: u32 = 10_000;
 
 /// A column with an index of its own, and the value that it must have.
 type Test<'a> = (&'static str, &'a str);
@@ -33,15 +31,12 @@ impl Db {
         let rarest = self.rarest(&tests, &seqs).await?;
         let mut conditions = Conditions::default().and("at >=", since).and("at <", until);
         for (column, value) in tests {
-            // An expression keeps the planner from taking that column's index.
-            let blinder = if Some(column) == rarest { "" } else { "|| ''" };
-            conditions = conditions.and(&format!("{column} {blinder} ="), Some(value));
+            conditions = conditions.and(&equals(column, Some(column) == rarest), Some(value));
         }
         Ok(Selection { conditions, seqs })
     }
 
-    /// The column whose index leaves least to read. Any skill, actor or kind can have made nearly
-    /// all entries or nearly none, and SQLite's planner cannot tell which.
+    /// The column whose index leaves least to read.
     async fn rarest(
         &mut self,
         tests: &[Test<'_>],
@@ -88,14 +83,8 @@ impl Db {
     ) -> Result<Vec<StoredEntry>> {
         let Range { start, end } = of.seqs;
         let only = of.conditions.clone().and("seq >=", Some(start)).and("seq <", Some(end));
-        // Were the limit in the text, PostgreSQL would settle on one plan for all values, and walk
-        // the whole ledger for a rare one.
-        let sql = format!(
-            "SELECT seq, body, hashes FROM ledger WHERE {} ORDER BY seq {order} LIMIT ${}",
-            only.sql(),
-            only.params.len() + 1
-        );
-        self.all(&sql, only.params.into_iter().chain(params![limit]).collect()).await
+        let (which, params) = only.first(&format!("seq {order}"), limit);
+        self.all(&format!("SELECT seq, body, hashes FROM ledger WHERE {which}"), params).await
     }
 }
 

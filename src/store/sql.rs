@@ -183,27 +183,51 @@ impl Conditions {
         Self { params, clauses: Vec::new() }
     }
 
+    /// Adds a parameter, and returns its placeholder.
+    pub fn bind(&mut self, value: impl ToSql) -> String {
+        self.params.push(value.to_sql());
+        format!("${}", self.params.len())
+    }
+
     /// Adds `<test> <value>`, if there is a value.
     pub fn and(mut self, test: &str, value: Option<impl ToSql>) -> Self {
         if let Some(value) = value {
-            self.params.push(value.to_sql());
-            self.clauses.push(format!("{test} ${}", self.params.len()));
+            let value = self.bind(value);
+            self.clauses.push(format!("{test} {value}"));
         }
         self
     }
 
-    /// Leaves the rows of the skills that the caller's key is for, before any limit is applied.
-    pub fn open_to(mut self, caller: &Caller) -> Self {
-        let mut any = Vec::new();
-        for glob in &caller.skills {
-            // No skill ID holds a character that `LIKE` takes for a wildcard.
-            self.params.push(glob.as_str().replace('*', "%").to_sql());
-            any.push(format!("skill_id LIKE ${}", self.params.len()));
-        }
-        if !any.is_empty() {
-            self.clauses.push(format!("({})", any.join(" OR ")));
+    /// Adds that the `test` of at least one item holds, if there are items.
+    pub fn and_any<T>(mut self, items: &[T], test: impl Fn(&mut Self, &T) -> String) -> Self {
+        let tests: Vec<_> = items.iter().map(|item| test(&mut self, item)).collect();
+        if !tests.is_empty() {
+            self.clauses.push(format!("({})", tests.join(" OR ")));
         }
         self
+    }
+
+    /// A test that an index can answer, if the column is `BYTEWISE_TEXT`.
+    pub fn starts_with(&mut self, column: &str, start: &str) -> String {
+        let mut end = start.to_owned();
+        let next = end.pop().and_then(|last| (last..=char::MAX).nth(1));
+        end.push(next.unwrap_or(char::MAX));
+        format!("{column} >= {} AND {column} < {}", self.bind(start), self.bind(end))
+    }
+
+    /// Leaves the rows of the skills that the caller's key is for, before any limit is applied.
+    pub fn open_to(self, caller: &Caller) -> Self {
+        // No skill ID holds a character that `LIKE` takes for a wildcard.
+        self.and_any(&caller.skills, |only, glob| {
+            format!("skill_id LIKE {}", only.bind(glob.as_str().replace('*', "%")))
+        })
+    }
+
+    /// What follows `WHERE`. Were the limit in the text, PostgreSQL would settle on one plan for all
+    /// values, and walk the whole table for a rare one.
+    pub fn first(mut self, order: &str, limit: u32) -> (String, Vec<Value>) {
+        let limit = self.bind(limit);
+        (format!("{} ORDER BY {order} LIMIT {limit}", self.sql()), self.params)
     }
 
     pub fn sql(&self) -> String {

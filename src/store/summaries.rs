@@ -147,16 +147,12 @@ impl Db {
         reader: &Caller,
         limit: u32,
     ) -> Result<Vec<PathUse>> {
-        let is_within = |n| format!("substr(path || '/', 1, length(${n})) = ${n}");
-        let tests: Vec<_> = (1..=paths.len()).map(is_within).collect();
-        let folders = paths.iter().flat_map(|path| params![format!("{path}/")]);
-        let only = Conditions::given(folders.collect()).open_to(reader);
-        let sql = format!(
-            "SELECT * FROM summary_paths WHERE ({}) AND {} ORDER BY last_at DESC LIMIT {limit}",
-            tests.join(" OR "),
-            only.sql()
-        );
-        self.all(&sql, only.params).await
+        let within = Conditions::default().and_any(paths, |only, path| {
+            let below = only.starts_with("path", &format!("{path}/"));
+            format!("{below} OR path = {}", only.bind(path))
+        });
+        let (which, params) = within.open_to(reader).first("last_at DESC", limit);
+        self.all(&format!("SELECT * FROM summary_paths WHERE {which}"), params).await
     }
 
     /// Newest first.
@@ -167,16 +163,15 @@ impl Db {
         before: Option<u64>,
         limit: u32,
     ) -> Result<Vec<Entry>> {
-        let only = Conditions::given(params![topic.to_string(), before.unwrap_or(u64::MAX)])
-            .open_to(reader);
+        let only =
+            Conditions::default().and("topic =", Some(topic.to_string())).and("seq <", before);
+        let (which, params) =
+            self.newest_for(reader, ("summary_topics", "seq"), only, limit).await?;
         let sql = format!(
-            "SELECT body FROM ledger WHERE seq IN (
-                 SELECT seq FROM summary_topics WHERE topic = $1 AND seq < $2 AND {}
-                 ORDER BY seq DESC LIMIT {limit})
-             ORDER BY seq DESC",
-            only.sql()
+            "SELECT body FROM ledger WHERE seq IN (SELECT seq FROM summary_topics WHERE {which})
+             ORDER BY seq DESC"
         );
-        let entries = self.column(&sql, only.params);
+        let entries = self.column(&sql, params);
         Ok(entries.await?.into_iter().map(|Json(entry)| entry).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! Minting, looking up and revoking single tokens.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -148,10 +148,18 @@ impl Vault {
         }
     }
 
-    /// Of every token in Vault, whoever minted it. Some may still be in the making: wait for
-    /// [`MINT_TIME`] before looking one up.
-    pub async fn accessors(&self) -> Result<Vec<Accessor>> {
-        self.list_with("auth/token/accessors", Options::PATIENT).await
+    /// Of every token in Vault, whoever minted it. If any is to be looked up, the answer waits for
+    /// `mint_time`: see [`MINT_TIME`].
+    pub async fn accessors(
+        &self,
+        is_to_be_looked_up: impl Fn(&Accessor) -> bool,
+        mint_time: Duration,
+    ) -> Result<HashSet<Accessor>> {
+        let listed = self.list_with("auth/token/accessors", Options::PATIENT).await?;
+        if listed.iter().any(is_to_be_looked_up) {
+            tokio::time::sleep(mint_time).await;
+        }
+        Ok(listed.into_iter().collect())
     }
 
     pub async fn look_up(&self, prefix: &Prefix, accessor: &Accessor) -> Result<Found> {
@@ -217,4 +225,27 @@ impl Vault {
 /// The approval whose role a mint path names. An edited role can add a suffix to it.
 pub(super) fn role_in(prefix: &Prefix, path: &str) -> Option<ApprovalName> {
     prefix.role(path.strip_prefix(MINT_PATH)?.split('/').next()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_a_credentials_only_under_its_role_and_with_its_accessor() {
+        let [role, other_role] = ["one", "other"]
+            .map(|id| format!("skill_{id}_000000000000_000000000000").parse().unwrap());
+        let [accessor, other] = ["a", "b"].map(|letter| letter.repeat(24).parse().unwrap());
+        let token = LiveToken {
+            accessor,
+            approval: role,
+            claimed_id: None,
+            uses_left: 1,
+            created_at: Timestamp::now(),
+        };
+        assert!(token.may_be_of(&token.approval, Some(&token.accessor)));
+        assert!(token.may_be_of(&token.approval, None));
+        assert!(!token.may_be_of(&token.approval, Some(&other)));
+        assert!(!token.may_be_of(&other_role, None));
+    }
 }

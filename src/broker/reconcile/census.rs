@@ -31,18 +31,12 @@ impl Broker {
         &self,
         open: &HashMap<Accessor, u32>,
     ) -> Result<HashSet<Accessor>> {
-        let listed: HashSet<_> = self.vault.accessors().await?.into_iter().collect();
-        let unknown = |foreign: &HashSet<_>| {
-            let others =
-                listed.iter().filter(|it| !open.contains_key(it) && !foreign.contains(*it));
-            Vec::from_iter(others.cloned())
-        };
-        if !unknown(&*self.foreign_tokens.lock().await).is_empty() {
-            tokio::time::sleep(self.settings.timing.mint_time).await;
-        }
+        let known = self.foreign_tokens.lock().await.clone();
+        let is_unknown = |it: &Accessor| !open.contains_key(it) && !known.contains(it);
+        let listed = self.vault.accessors(is_unknown, self.settings.timing.mint_time).await?;
         let mut foreign = self.foreign_tokens.lock().await;
-        let unknown = unknown(&foreign);
         foreign.retain(|accessor| listed.contains(accessor));
+        let unknown = Vec::from_iter(listed.iter().filter(|it| is_unknown(it)).cloned());
         let looked_up = for_each(unknown, |accessor| async move {
             self.vault.look_up(&self.settings.prefix, &accessor).await.map(|it| (accessor, it))
         });

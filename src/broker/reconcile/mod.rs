@@ -13,6 +13,7 @@ use super::{Broker, Result};
 use crate::api::{Conclusion, Finding, FindingList, Reconciliation};
 use crate::ledger::{Actor, Event, FindingKind, RevocationState, Subject};
 use crate::policy::Caller;
+use crate::store::Token;
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,7 +91,7 @@ impl Broker {
                 .await?;
             }
         }
-        for credential in db.unsettled_credentials(overdue).await? {
+        for credential in db.unsettled_credentials(overdue, Token::Either).await? {
             let detail = format!(
                 "it is {}, but Vault has not confirmed that its token is gone",
                 credential.state

@@ -139,8 +139,7 @@ impl Replay {
         let mut unchecked =
             vec!["uses: only Vault's own audit log can confirm the export's".to_owned()];
 
-        let accessors = vault.accessors().await?;
-        tokio::time::sleep(MINT_TIME).await;
+        let accessors = vault.accessors(|_| true, MINT_TIME).await?;
         let tokens = for_each(accessors, |accessor| {
             let prefix = &self.prefix;
             async move { vault.our_token(prefix, &accessor).await }

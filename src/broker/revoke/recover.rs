@@ -102,6 +102,9 @@ impl Broker {
             }
             doomed.insert(name, policies);
         }
+        if doomed.is_empty() {
+            return Ok(());
+        }
         // Together, so that none keeps its policies while another's tokens are swept.
         self.erase(doomed, "its approval had been removed").await.map(drop)
     }

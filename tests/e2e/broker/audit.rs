@@ -146,6 +146,9 @@ fn without_a_log_nothing_is_called_clean_and_an_early_end_is_unknown_until_one_c
     eventually("it has ended", || world.reconcile()["totals"]["ended_unknown"] == 1);
     let report = world.run(["reconcile"]).exits(0).says("no audit log is configured");
     assert!(!report.stdout.to_lowercase().contains("clean"));
+    // The alert for a missing log fires on the first of these without the second.
+    let metrics = world.metrics();
+    assert!(metrics.contains("skillkey_ledger_entries") && !metrics.contains("skillkey_audit_lag"));
 
     assert_eq!(world.json(["ledger", "ingest", "audit.log", "--node", "vault-1"])["recorded"], 1);
     assert_eq!(world.view(&credential)["state"], "exhausted");

@@ -1,5 +1,7 @@
 //! However a listing finds its rows, they are those of the whole list that match.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::support::{Api, World, eventually, report, text};
@@ -112,4 +114,59 @@ fn a_key_for_some_skills_sees_their_rows_however_many_the_others_have() {
         assert_eq!(listed.as_array().unwrap().len(), 1, "{listed}");
         assert!(listed.to_string().contains("team-quiet"), "{listed}");
     }
+}
+
+#[test]
+fn operations_by_skill_caller_and_key() {
+    let world = World::start();
+    let skills = ["a-b", "a-b-c", "a.b", "ab", "b-a"].map(|id| world.reader(id));
+    let own = world.key("own", &["provisioner"]);
+    for skill in &skills {
+        for api in [&own, &world.api] {
+            let mut operation = skill.request();
+            (operation["tool"], operation["project_root"]) = (json!("look"), json!("/work"));
+            api.post("operations", operation).ok();
+        }
+    }
+    let list = |api: &Api, filter: &[(&str, &str)]| {
+        let page = api.get(&format!("operations?all=true{}", query(filter))).ok();
+        page["operations"].as_array().unwrap().clone()
+    };
+    // Two of the same millisecond come in either order.
+    let ids =
+        |rows: Vec<Value>| BTreeSet::from_iter(rows.iter().map(|it| text(&it["operation_id"])));
+    let all = list(&world.api, &[]);
+    assert_eq!(all.len(), 10);
+    for filter in combinations(&[("skill_id", &["a-b", "none"])]) {
+        let expected = matching(&all, &filter);
+        assert_eq!(ids(list(&own, &filter)), ids(matching(&expected, &[("caller", "own")])));
+        assert_eq!(ids(list(&world.api, &filter)), ids(expected));
+    }
+    let reaches: [(&[_], &[_]); 5] = [
+        (&["a-b"], &["a-b"]),
+        (&["a-*"], &["a-b", "a-b-c"]),
+        (&["a*b"], &["a-b", "a.b", "ab"]),
+        (&["*-a", "a.*"], &["a.b", "b-a"]),
+        (&["c*"], &[]),
+    ];
+    for (number, (globs, reached)) in reaches.into_iter().enumerate() {
+        let key = json!({"name": format!("key-{number}"), "roles": ["auditor"], "skills": globs});
+        let team = world.api.with(&text(&world.api.post("keys", key).ok()["token"]));
+        let expected = reached.iter().flat_map(|id| matching(&all, &[("skill_id", id)]));
+        assert_eq!(ids(list(&team, &[])), ids(expected.collect()), "{globs:?}");
+        assert_eq!(team.get("operations?skill_id=other").status, 403);
+    }
+}
+
+#[test]
+fn a_search_finds_a_path_and_all_below_it_and_none_beside_it() {
+    let world = World::start();
+    let skill = world.reader("sender");
+    let within = ["kv/a", "kv/a/b", "kv/a/-/z", "kv/a/Z"];
+    let paths = within.into_iter().chain(["kv/a-b", "kv/a.b", "kv/a0", "kv/ab", "kv/A/b"]);
+    let sent = |path| json!({"event": "secret_used", "path": path, "field": "key", "host": "a.example", "count": 1});
+    report(&world, &skill, paths.map(sent).collect());
+    let found = world.api.get("search?q=kv/a").ok();
+    let found = found["did"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap());
+    assert_eq!(BTreeSet::from_iter(found), BTreeSet::from(within));
 }

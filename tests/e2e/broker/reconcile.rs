@@ -1,6 +1,10 @@
 //! Each kind of finding, its repair, and the absence of findings where all is well.
 
+use std::collections::BTreeSet;
+use std::iter;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -155,6 +159,29 @@ fn names_that_come_back_are_cut_again_each_time() {
             world.json(["findings", "ack", &text(&finding["finding_id"]), "--reason", "x"]);
         }
     }
+}
+
+#[test]
+fn names_that_come_back_together_all_lose_their_policies_before_any_sweep() {
+    let world = World::with(Options { proxy: true, ..Options::default() });
+    let skills = ["first", "second"].map(|id| world.reader(id));
+    let names = skills.each_ref().map(|skill| role(&world.issue(skill)));
+    for skill in &skills {
+        world.final_receipt(&world.revoke(skill).ok());
+    }
+    world.broker.kill();
+    for name in names {
+        world.vault.post(&format!("sys/policies/acl/{name}_1"), json!({"policy": WIDE})).ok();
+    }
+    let (sender, calls) = mpsc::channel();
+    world.proxy().set(move |call| sender.send(call.to_owned()).ok().and(None));
+    world.broker.restart();
+
+    let calls = iter::repeat_with(|| calls.recv_timeout(Duration::from_secs(30)).unwrap());
+    let before_sweep = calls.take(1000).take_while(|call| !call.contains("revoke-prefix"));
+    let deleted: BTreeSet<_> =
+        before_sweep.filter(|it| it.starts_with("DELETE sys/policies")).collect();
+    assert_eq!(deleted.len(), 2, "{deleted:?}");
 }
 
 #[test]

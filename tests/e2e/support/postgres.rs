@@ -22,7 +22,9 @@ impl Postgres {
     pub fn create() -> Self {
         let (mut url, name) =
             (server(), format!("skillkey_{}", skillkey::secret::random_hex::<6>()));
-        Self::psql(&url, &format!("CREATE DATABASE {name}")).exits(0);
+        // Like most servers' default, this order passes over punctuation.
+        let order = "TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-u-ka-shifted'";
+        Self::psql(&url, &format!("CREATE DATABASE {name} {order}")).exits(0);
         url.set_path(&name);
         Self { url, name }
     }

@@ -1,0 +1,57 @@
+//! Choosing the index for a listing. One skill or caller can have made nearly all rows or nearly
+//! none, and SQLite's planner cannot tell which.
+
+use super::sql::Conditions;
+use super::value::Value;
+use super::{Db, Result};
+use crate::policy::Caller;
+
+/// How many rows are counted to judge how rare a value is.
+pub(super) const SAMPLE: u32 = 10_000;
+
+/// The same value, as an expression that keeps the planner from taking the column's index.
+pub(super) fn unindexed(column: &str) -> String {
+    format!("coalesce({column}, {column})")
+}
+
+/// `<column> =`, for which the planner may take the column's index only if it `leads`.
+pub(super) fn equals(column: &str, leads: bool) -> String {
+    if leads { format!("{column} =") } else { format!("{} =", unindexed(column)) }
+}
+
+impl Db {
+    /// Whether so few rows match that all of them can be read. An index must cover `only`.
+    pub(super) async fn is_rare(&mut self, table: &str, mut only: Conditions) -> Result<bool> {
+        let (only_sql, limit) = (only.sql(), only.bind(SAMPLE));
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {only_sql} LIMIT {limit}) AS sample"
+        );
+        Ok(self.count(&sql, only.params).await? < SAMPLE.into())
+    }
+
+    /// What follows `WHERE`, for the newest rows of the skills that the reader's key is for. If
+    /// those have few, they are found by skill and sorted; if many, a page is soon filled by `age`.
+    pub(super) async fn newest_for(
+        &mut self,
+        reader: &Caller,
+        (table, age): (&str, &str),
+        only: Conditions,
+        limit: u32,
+    ) -> Result<(String, Vec<Value>)> {
+        let (only, age) = match near(reader, &only) {
+            Some(near) if self.is_rare(table, near.clone()).await? => (near, unindexed(age)),
+            _ => (only, age.to_owned()),
+        };
+        Ok(only.open_to(reader).first(&format!("{age} DESC"), limit))
+    }
+}
+
+/// Narrows `only` to the skills that start as one of the reader's globs does, if it has any. Each
+/// glob's test repeats `only`, or SQLite would use an index for that alone.
+fn near(reader: &Caller, only: &Conditions) -> Option<Conditions> {
+    let near = Conditions::given(only.params.clone()).and_any(&reader.skills, |near, glob| {
+        let start = glob.as_str().split('*').next().unwrap_or_default();
+        format!("{} AND {}", only.sql(), near.starts_with("skill_id", start))
+    });
+    (!reader.skills.is_empty()).then_some(near)
+}
