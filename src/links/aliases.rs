@@ -1,118 +1,90 @@
-//! The other names of what a guarded path holds: hard links, and the targets of its symlinks.
+//! The other names of what a guarded path holds: the targets of its symlinks, and hard links.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use rustix::process::geteuid;
-use walkdir::{DirEntry, WalkDir};
+use walkdir::DirEntry;
 
+use super::tree::{Step, guarded_tree, tree};
 use super::{Inode, Trail};
 
-/// A symlink to `/` would otherwise have the whole machine searched.
-const MAX_ENTRIES: usize = 1_000_000;
-
-/// What a search of one guarded name found.
-pub struct Found {
-    /// Files that have another name too.
-    pub linked: BTreeSet<Inode>,
-    /// The folders that it left out: see [`is_store`].
-    pub stores: Vec<PathBuf>,
+/// Git's objects, or Claude Code's other checkouts. These grow with the project and hold none of its
+/// settings, so a search leaves them out until a hard link can matter.
+pub struct Store {
+    pub path: PathBuf,
+    /// A whole search has found no file with several names.
+    is_unshared: Cell<bool>,
 }
 
-/// Every name that must stay as it is for `path` to read the same.
-pub fn names_behind(path: &Path) -> io::Result<BTreeMap<PathBuf, Found>> {
-    let mut names = BTreeMap::new();
+/// Every name that must stay as it is for `path` to read the same, with the stores below it.
+pub fn names_behind(path: &Path) -> io::Result<BTreeMap<PathBuf, Vec<Store>>> {
+    let mut names = BTreeMap::<_, Vec<Store>>::new();
     let mut left: Vec<_> = Trail::of(path).names().collect();
     while let Some(name) = left.pop() {
-        if name.ancestors().any(|above| names.contains_key(above)) {
+        let mut searches = name.ancestors().filter_map(|above| names.get(above));
+        if searches.any(|stores| !stores.iter().any(|store| name.starts_with(&store.path))) {
             continue;
         }
-        let (mut linked, mut stores) = (BTreeSet::new(), Vec::new());
+        let mut stores = Vec::new();
         let enter = |entry: &DirEntry| {
-            let is_left_out = is_store(entry);
-            stores.extend(is_left_out.then(|| entry.path().to_owned()));
-            !is_left_out
+            let store = Store::at(entry);
+            let is_entered = store.is_none();
+            stores.extend(store);
+            is_entered
         };
-        for file in files_below(&name, enter) {
-            let (at, file) = file?;
-            linked.extend(Inode::if_linked(&file));
-            if file.is_symlink() {
-                left.extend(Trail::of(&at).names());
+        // A folder can be listed and yet keep its links from being read.
+        let target =
+            |it: &DirEntry| it.path_is_symlink().then(|| fs::read_link(it.path())).transpose();
+        for entry in guarded_tree(&name, enter, target) {
+            if let (link, Some(_)) = entry? {
+                left.extend(Trail::of(&link).names());
             }
         }
-        names.insert(name, Found { linked, stores });
+        names.insert(name, stores);
     }
     Ok(names)
 }
 
-/// Git's objects and Claude Code's other checkouts grow with the project, and hold none of its
-/// settings. To search them would slow every start.
-fn is_store(entry: &DirEntry) -> bool {
-    let path = entry.path();
-    let is_gits = || path.with_file_name("HEAD").is_file();
-    entry.depth() > 0
-        && entry.file_type().is_dir()
-        && (path.ends_with(".claude/worktrees")
-            || (path.ends_with("objects") || path.ends_with("lfs")) && is_gits())
+/// The files at or below `top` that have another name too.
+pub fn linked_below(top: &Path, left_out: &[Store]) -> io::Result<BTreeSet<Inode>> {
+    let left_out: BTreeSet<_> = left_out.iter().map(|store| store.path.as_path()).collect();
+    let files = guarded_tree(top, |entry| !left_out.contains(entry.path()), if_linked);
+    files.filter_map(|file| file.map(|(_, linked)| linked).transpose()).collect()
 }
 
-/// The files of a store that may have a name in `grant`. There are none if either has no file with
-/// several names, so the two are searched in step, and the smaller usually ends the search.
-pub fn shared_with(store: &Path, grant: &Path) -> io::Result<BTreeSet<Inode>> {
-    let mut in_grant = files_below(grant, |_| true);
-    let (mut linked, mut may_share) = (BTreeSet::new(), false);
-    for file in files_below(store, |_| true) {
-        linked.extend(Inode::if_linked(&file?.1));
-        if !may_share {
-            let Some(granted) = in_grant.next() else { return Ok(BTreeSet::new()) };
-            may_share = !granted.is_ok_and(|(_, file)| Inode::if_linked(&file).is_none());
-        }
+impl Store {
+    fn at(entry: &DirEntry) -> Option<Self> {
+        let path = entry.path();
+        let is_gits = || path.with_file_name("HEAD").is_file();
+        let is_store = entry.depth() > 0
+            && entry.file_type().is_dir()
+            && (path.ends_with(".claude/worktrees")
+                || (path.ends_with("objects") || path.ends_with("lfs")) && is_gits());
+        is_store.then(|| Self { path: path.to_owned(), is_unshared: Cell::new(false) })
     }
-    Ok(linked)
-}
 
-/// The files at or below `top`, stores included, that have another name too.
-pub fn linked_below(top: &Path) -> io::Result<BTreeSet<Inode>> {
-    let linked = files_below(top, |_| true).map(|file| Ok(Inode::if_linked(&file?.1)));
-    linked.filter_map(Result::transpose).collect()
-}
-
-/// Begins with `top` itself, and follows no symlink.
-fn files_below(
-    top: &Path,
-    enter: impl FnMut(&DirEntry) -> bool,
-) -> impl Iterator<Item = io::Result<(PathBuf, Metadata)>> {
-    let entries = WalkDir::new(top).follow_root_links(false).into_iter().filter_entry(enter);
-    let inspect = move |(count, entry): (usize, Result<DirEntry, walkdir::Error>)| {
-        let path = entry.as_ref().map_or_else(walkdir::Error::path, |it| Some(it.path()));
-        let path = path.unwrap_or(top).to_owned();
-        let file = match entry {
-            _ if count >= MAX_ENTRIES => {
-                Err(io::Error::other(format!("over {MAX_ENTRIES} files in one guarded folder")))
+    /// Its files that may have a name in `grant`. There are none if either has no file with several
+    /// names, so the two are searched in step, and the smaller usually ends the search.
+    pub fn shared_with(&self, grant: &Path) -> io::Result<BTreeSet<Inode>> {
+        if self.is_unshared.get() || !fs::exists(grant).unwrap_or(true) {
+            return Ok(BTreeSet::new());
+        }
+        let mut in_grant = tree(grant, |_| true, if_linked);
+        let (mut linked, mut may_share) = (BTreeSet::new(), false);
+        for file in guarded_tree(&self.path, |_| true, if_linked) {
+            linked.extend(file?.1);
+            if !may_share {
+                let Some(Step { found, .. }) = in_grant.next() else { return Ok(BTreeSet::new()) };
+                may_share = !matches!(found, Ok(None));
             }
-            Ok(_) => fs::symlink_metadata(&path),
-            Err(error) => Err(error.into_io_error().unwrap_or(ErrorKind::Other.into())),
-        };
-        match file {
-            Ok(file) => Some(Ok((path, file))),
-            Err(error) if is_harmless(&error, &path) => None,
-            Err(error) => Some(Err(io::Error::other(format!("{}: {error}", path.display())))),
         }
-    };
-    entries.enumerate().filter_map(inspect)
+        self.is_unshared.set(linked.is_empty());
+        Ok(linked)
+    }
 }
 
-/// Nothing is there, or another user has closed the way, which no skill can have done.
-fn is_harmless(error: &io::Error, path: &Path) -> bool {
-    match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory => true,
-        ErrorKind::PermissionDenied => {
-            let closed = path.ancestors().find_map(|above| above.symlink_metadata().ok());
-            closed.is_some_and(|folder| folder.uid() != geteuid().as_raw())
-        }
-        _ => false,
-    }
+fn if_linked(entry: &DirEntry) -> io::Result<Option<Inode>> {
+    Ok(Inode::if_linked(&fs::symlink_metadata(entry.path())?))
 }

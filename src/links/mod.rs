@@ -2,6 +2,7 @@
 
 mod aliases;
 mod trail;
+mod tree;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +10,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use aliases::{Found, linked_below, names_behind, shared_with};
+pub use aliases::{Store, linked_below, names_behind};
 pub use trail::{Trail, walk};
 
 /// What a file is under any name.

@@ -8,6 +8,8 @@ use super::{
     Credentials, Endpoint, FilePath, Manifest, ProtectedId, RiskTier, Rules, SkillId, VaultPath,
 };
 
+type Resources<'a> = Vec<(&'a ProtectedId, &'a FilePath)>;
+
 impl Manifest {
     /// Why it needs elevated review, whatever was approved before. Empty if it does not.
     pub fn review_reasons(&self, id: &SkillId, rules: &Rules) -> Vec<String> {
@@ -25,20 +27,18 @@ impl Manifest {
 
     /// The protected resources that `write` names, each with its entry. A folder that merely holds
     /// one does not count, and does not make it writable.
-    pub fn protected_writes<'a>(
-        &'a self,
-        rules: &'a Rules,
-    ) -> Vec<(&'a ProtectedId, &'a FilePath)> {
+    pub fn protected_writes<'a>(&'a self, rules: &'a Rules) -> Resources<'a> {
         self.files.write.iter().filter_map(|path| Some((rules.protected_id(path)?, path))).collect()
     }
 
-    /// The protected resources that `write` does not name as a whole, each with its place.
-    pub fn undeclared_resources<'a>(
+    /// The protected resources that `write` names as a whole, and the others. A symlink from one of
+    /// the others to one of the first, as from CLAUDE.md to AGENTS.md, leaves that its grant.
+    pub fn declared_and_other_resources<'a>(
         &self,
         rules: &'a Rules,
-    ) -> impl Iterator<Item = (&'a ProtectedId, &'a FilePath)> {
+    ) -> (Resources<'a>, Resources<'a>) {
         let is_declared = |place| self.files.write.iter().any(|path| rules.locate(path) == place);
-        rules.protected_resources.iter().filter(move |(_, place)| !is_declared(*place))
+        rules.protected_resources.iter().partition(|(_, place)| is_declared(*place))
     }
 
     fn shared_vault_paths(&self, id: &SkillId, rules: &Rules) -> BTreeSet<String> {

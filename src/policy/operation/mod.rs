@@ -3,6 +3,7 @@
 mod call;
 mod matching;
 mod names;
+mod places;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use call::{Object, Tool};
-pub use targets::{Access, MAX_PATH_BYTES, may_cover, without_dots};
+pub use places::{Access, MAX_PATH_BYTES, may_cover, without_dots};
 
 use super::{Action, Caller, Denied, Role};
 use crate::manifest::{

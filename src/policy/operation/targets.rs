@@ -1,33 +1,24 @@
 //! What a call acts on: the paths and URLs among its arguments.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use serde_json::Value;
 use url::Url;
 
 use super::names::{self, Noun};
+use super::places::{MAX_PATH_BYTES, Places};
 use super::{Call, Denial, Machine, Mandate, Tool};
-use crate::manifest::{FilePath, TargetRule};
+use crate::manifest::TargetRule;
 use crate::policy::{Denied, Route, judge_name};
 use crate::text::{fold_case, is_invisible};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_TARGETS: usize = 10_000;
-pub const MAX_PATH_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
-    Read,
-    Write,
-    /// What a named tool does with its path is not known.
-    Unknown,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Path(Access),
+    Path,
     /// It may be no path at all, so it is only kept from leaving the project root.
     Vague,
     Url,
@@ -45,14 +36,18 @@ pub fn judge<'a>(
     let rules: Vec<_> = rules.map(|(_, rule)| rule).collect();
     let targets = find(call, &rules).map_err(|why| Denial::new("targets", why))?;
     let method = call.arguments.get("method").and_then(Value::as_str).unwrap_or("GET");
-    let mut places =
-        Places { mandate, root: call.project_root, rules, machine, behind: HashMap::new() };
+    let mut places = None;
     let mut spellings = Spellings::new();
     for (name, text, kind) in targets {
         let mut forms = match kind {
             Kind::Url => vec![judge_url(mandate, method, text).map_err(|it| it.by("targets"))?],
-            Kind::Path(access) => places.judge(text, Some(access))?,
-            Kind::Vague => places.judge(text, None)?,
+            Kind::Path | Kind::Vague => {
+                let places = match &mut places {
+                    Some(places) => places,
+                    none => none.insert(Places::new(mandate, call, &rules, machine)?),
+                };
+                places.judge(text, kind == Kind::Vague, machine)?
+            }
         };
         // A search from above the root takes in the project, whose paths start at the root.
         if call.is_search() && forms.iter().any(|form| call.project_root.starts_with(form)) {
@@ -69,8 +64,7 @@ fn find<'a>(
 ) -> Result<Vec<(&'a str, &'a str, Kind)>, String> {
     let needed = match call.tool {
         Tool::Run | Tool::Shell => return Ok(Vec::new()),
-        Tool::Read => Some(("path", Kind::Path(Access::Read))),
-        Tool::Write => Some(("path", Kind::Path(Access::Write))),
+        Tool::Read | Tool::Write => Some(("path", Kind::Path)),
         Tool::Fetch => Some(("url", Kind::Url)),
         Tool::Named(_) => None,
     };
@@ -113,7 +107,7 @@ fn kind_of(name: &str, text: &str, rules: &[&TargetRule]) -> Option<Kind> {
     if listed(|rule| &rule.urls).unwrap_or(is_path != Some(true) && noun.is_url(text)) {
         Some(Kind::Url)
     } else if is_path.unwrap_or(noun.is_path()) {
-        Some(Kind::Path(Access::Unknown))
+        Some(Kind::Path)
     } else {
         let is_vague = is_path.is_none() && names::is_vague(name);
         let climbs = Path::new(text).components().any(|step| step == Component::ParentDir);
@@ -138,178 +132,4 @@ fn judge_url(mandate: &Mandate, method: &str, text: &str) -> Result<String, Deni
         .map_err(|denied| Denied { reason: format!("{host}: {}", denied.reason), ..denied })?;
     let port = url.port().map_or_default(|port| format!(":{port}"));
     Ok(format!("{}://{}{port}{}", url.scheme(), route.name(), &url[url::Position::BeforePath..]))
-}
-
-struct Places<'a> {
-    mandate: &'a Mandate,
-    root: &'a Path,
-    rules: Vec<&'a TargetRule>,
-    machine: &'a mut dyn Machine,
-    /// By guarded place, so that a call with many paths searches each once.
-    behind: HashMap<PathBuf, Vec<PathBuf>>,
-}
-
-impl Places<'_> {
-    /// Returns the path as it is written and as it leads, each from the root if it is below it.
-    fn judge(&mut self, text: &str, access: Option<Access>) -> Result<Vec<String>, Denial> {
-        let deny = |rule, why: &str| Denial::new(rule, format_args!("`{text:.200}` {why}"));
-        let is_odd = text.starts_with(['~', '$']) || text.starts_with("file:");
-        if is_odd || text.contains('\0') || text.contains("..\\") || text.len() > MAX_PATH_BYTES {
-            return Err(deny("targets", "is not a plain path, so a tool could read it otherwise"));
-        }
-        let (given, how) = (self.root.join(text), access.unwrap_or(Access::Unknown));
-        let written = without_dots(&given);
-        let real = self.machine.follow(&given, how).map_err(|why| deny("targets", &why))?;
-        // The kernel follows a link before it takes the `..` after it; many libraries do not.
-        if written != given && self.lead(&written)? != real {
-            return Err(deny("project_root", "has a `..` after a link"));
-        }
-
-        let files = &self.mandate.manifest.files;
-        let writes = files.write.iter();
-        let grants = files.read.iter().filter(|_| how != Access::Write).chain(writes);
-        let is_granted = self.any_covers(grants, &real)?;
-        let names_outside = Path::new(text) == written && !written.starts_with(self.root);
-        if !(real.starts_with(self.root) || names_outside && is_granted) {
-            return Err(deny("project_root", "leaves the project root"));
-        }
-        // A skill that declares no files has tools whose paths are on another system.
-        let is_local = how != Access::Unknown || files.read.len() + files.write.len() > 0;
-        if access.is_some() && is_local && !is_granted {
-            let key = if how == Access::Write { "write" } else { "read" };
-            let Denial { denied, .. } = deny("targets", &format!("is not in `files.{key}`"));
-            return Err(denied
-                .unless(format!("files.{key}: [{}]", self.name(&real)))
-                .by("targets"));
-        }
-        for within in self.rules.clone().into_iter().filter_map(|rule| rule.within.as_ref()) {
-            if !self.any_covers(within.iter(), &real)? {
-                return Err(deny(
-                    "targets",
-                    "is not `within` the operator's targets for this tool",
-                ));
-            }
-        }
-        if let Some(why) = self.guard_of(&real, how)? {
-            return Err(deny("targets", &why));
-        }
-        let from_root = |path: PathBuf| path.trim_prefix(self.root).display().to_string();
-        Ok(vec![from_root(written), from_root(real)])
-    }
-
-    /// Why no grant reaches this place, if so.
-    fn guard_of(&mut self, real: &Path, how: Access) -> Result<Option<String>, Denial> {
-        let Mandate { manifest, rules, private_paths, .. } = self.mandate;
-        for private in private_paths {
-            let private = self.lead(private).unwrap_or_else(|_| private.clone());
-            if may_cover(&private, real) || how == Access::Read && may_cover(real, &private) {
-                return Ok(Some("holds credentials".into()));
-            }
-        }
-        for ban in rules.paths.banned.iter().filter_map(|ban| self.mandate.locate(ban, self.root)) {
-            if may_cover(&self.lead(&ban)?, real) {
-                return Ok(Some("is in the operator's `paths.banned`".into()));
-            }
-        }
-        if how != Access::Write {
-            return Ok(None);
-        }
-        for denied in &manifest.files.deny_write {
-            if self.guards(denied, &[], real)? {
-                return Ok(Some(format!("is kept from writes by {denied} in `deny_write`")));
-            }
-        }
-        // A symlink to a declared one, as from CLAUDE.md to AGENTS.md, leaves it its grant.
-        let declared = manifest.protected_writes(rules);
-        let declared: Vec<_> = declared.iter().filter_map(|(_, it)| self.locate(it)).collect();
-        for (id, place) in manifest.undeclared_resources(rules) {
-            let parts = manifest.files.write.iter().filter(|it| place.covers(rules.locate(it)));
-            if self.guards(place, &declared, real)? && !self.any_covers(parts, real)? {
-                return Ok(Some(format!("is the protected resource {id}")));
-            }
-        }
-        Ok(None)
-    }
-
-    /// A guard holds wherever its links lead, and in any letter case.
-    fn guards(&mut self, guard: &FilePath, but: &[PathBuf], real: &Path) -> Result<bool, Denial> {
-        let Some(place) = self.locate(guard) else { return Ok(false) };
-        let names = match self.behind.entry(place) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let names = self.machine.names_behind(new.key()).map_err(deny_for(new.key()))?;
-                new.insert(names)
-            }
-        };
-        Ok(names.iter().any(|name| !but.contains(name) && may_cover(name, real)))
-    }
-
-    /// A grant follows no link in the project, where a skill may have made it.
-    fn any_covers<'g>(
-        &mut self,
-        grants: impl Iterator<Item = &'g FilePath>,
-        real: &Path,
-    ) -> Result<bool, Denial> {
-        let places: Vec<_> = grants.filter_map(|grant| self.locate(grant)).collect();
-        for place in places {
-            let outer = place.parent().filter(|_| !place.starts_with(self.root));
-            let place = match outer.zip(place.file_name()) {
-                Some((outer, name)) => self.lead(outer)?.join(name),
-                None => place,
-            };
-            if real.starts_with(place) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn lead(&mut self, path: &Path) -> Result<PathBuf, Denial> {
-        self.machine.follow(path, Access::Unknown).map_err(deny_for(path))
-    }
-
-    fn locate(&self, path: &FilePath) -> Option<PathBuf> {
-        self.mandate.locate(path, self.root)
-    }
-
-    /// As a manifest would write it.
-    fn name(&self, real: &Path) -> FilePath {
-        match real.strip_prefix(self.root) {
-            Ok(rest) => FilePath::Workspace(rest.display().to_string()),
-            Err(_) => FilePath::Absolute(real.display().to_string()),
-        }
-    }
-}
-
-fn deny_for(path: &Path) -> impl FnOnce(String) -> Denial {
-    move |why| Denial::new("targets", format_args!("`{}` {why}", path.display()))
-}
-
-impl Mandate {
-    /// `None` for the private home, which exists only in a sandbox.
-    pub fn locate(&self, path: &FilePath, project_root: &Path) -> Option<PathBuf> {
-        match self.rules.locate(path) {
-            FilePath::Workspace(rest) => Some(project_root.join(rest)),
-            FilePath::Absolute(path) => Some(path.into()),
-            FilePath::Home(_) | FilePath::Protected(_) => None,
-        }
-    }
-}
-
-/// Where an absolute path leads if it holds no link.
-pub fn without_dots(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut place, step| {
-        match step {
-            Component::ParentDir => _ = place.pop(),
-            step => place.push(step),
-        }
-        place
-    })
-}
-
-/// Like `starts_with`, but blind to letter case, as some file systems are.
-pub fn may_cover(outer: &Path, inner: &Path) -> bool {
-    let fold = |name: &std::ffi::OsStr| fold_case(&name.to_string_lossy());
-    let mut inner = inner.iter();
-    outer.iter().all(|a| inner.next().is_some_and(|b| a == b || fold(a) == fold(b)))
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 use super::grants::locate;
 use super::plan::{Guard, Writable};
 use super::{Error, Spec};
-use crate::links::{Found, Inode, Trail, names_behind, shared_with};
+use crate::links::{Inode, Store, Trail, linked_below, names_behind};
 use crate::manifest::{FilePath, ProtectedId};
 use crate::policy::may_cover;
 
@@ -16,7 +16,7 @@ pub struct Guarded<'a>(Vec<Name<'a>>);
 
 struct Name<'a> {
     guard: Guard,
-    stores: Vec<PathBuf>,
+    stores: Vec<Store>,
     /// The protected resource that it stands for, which a manifest can declare.
     resource: Option<&'a FilePath>,
 }
@@ -24,44 +24,44 @@ struct Name<'a> {
 impl<'a> Guarded<'a> {
     pub fn find(spec: &Spec<'a>, hidden: Vec<Trail>) -> Result<Self, Error> {
         let (Spec { manifest, rules, .. }, mut guarded) = (spec, Self::default());
-        // These are not searched: the state folder holds every skill's home.
-        let alone = |path: PathBuf| {
+        for path in hidden.into_iter().flat_map(Trail::names) {
+            // These are not searched: the state folder holds every skill's home.
             let linked = fs::symlink_metadata(&path).ok().as_ref().and_then(Inode::if_linked);
-            (path, Found { linked: BTreeSet::from_iter(linked), stores: Vec::new() })
-        };
-        let hidden = hidden.into_iter().flat_map(Trail::names).map(alone);
-        guarded.add(hidden, "it holds credentials", None);
-        let search = |path| {
-            let path = locate(spec, path)?;
-            names_behind(&path).map_err(cannot_guard(&path))
-        };
-        for denied in &manifest.files.deny_write {
-            let names = search(denied)?;
-            guarded.add(names, &format!("`deny_write` has {denied}"), None);
+            let (linked, reason) = (BTreeSet::from_iter(linked), "it holds credentials".into());
+            let guard = Guard { path, linked, reason, allow_with: None };
+            guarded.0.push(Name { guard, stores: Vec::new(), resource: None });
         }
-        for (id, place) in manifest.undeclared_resources(rules) {
-            let mut names = search(place)?;
-            // A symlink to a declared one, as from CLAUDE.md to AGENTS.md, leaves it its grant.
-            for (_, declared) in manifest.protected_writes(rules) {
-                names.remove(&locate(spec, declared)?);
-            }
-            guarded.add(names, &format!("it is the protected resource {id}"), Some((id, place)));
+        for denied in &manifest.files.deny_write {
+            let reason = format!("`deny_write` has {denied}");
+            guarded.add(&locate(spec, denied)?, &[], &reason, None)?;
+        }
+        let (declared, others) = manifest.declared_and_other_resources(rules);
+        let declared = declared.iter().map(|(_, place)| locate(spec, place));
+        let declared = declared.collect::<Result<Vec<_>, _>>()?;
+        for (id, place) in others {
+            let reason = format!("it is the protected resource {id}");
+            guarded.add(&locate(spec, place)?, &declared, &reason, Some((id, place)))?;
         }
         Ok(guarded)
     }
 
+    /// Guards each name behind `place`, but for some.
     fn add(
         &mut self,
-        names: impl IntoIterator<Item = (PathBuf, Found)>,
+        place: &Path,
+        but: &[PathBuf],
         reason: &str,
         resource: Option<(&ProtectedId, &'a FilePath)>,
-    ) {
+    ) -> Result<(), Error> {
         let (id, resource) = resource.unzip();
-        self.0.extend(names.into_iter().map(|(path, Found { linked, stores })| {
+        let names = names_behind(place).map_err(cannot_guard(place))?;
+        for (path, stores) in names.into_iter().filter(|(path, _)| !but.contains(path)) {
+            let linked = linked_below(&path, &stores).map_err(cannot_guard(place))?;
             let allow_with = id.map(|id| format!("files.write: [{id}]"));
             let guard = Guard { path, linked, reason: reason.to_owned(), allow_with };
-            Name { guard, stores, resource }
-        }));
+            self.0.push(Name { guard, stores, resource });
+        }
+        Ok(())
     }
 
     /// A grant that is shown `at` a place, with the guards that bear on it.
@@ -79,8 +79,8 @@ impl<'a> Guarded<'a> {
             }
             let mut guard = guard.clone();
             // Init can search a store within the grant, if it comes to that.
-            for store in stores.iter().filter(|store| !store.starts_with(at)) {
-                guard.linked.extend(shared_with(store, &source).map_err(cannot_guard(store))?);
+            for store in stores.iter().filter(|store| !store.path.starts_with(at)) {
+                guard.linked.extend(store.shared_with(&source).map_err(cannot_guard(&store.path))?);
             }
             if may_cover(at, &guard.path) || may_cover(&guard.path, at) || !guard.linked.is_empty()
             {

@@ -1,7 +1,7 @@
 //! `skillkey hook`, given what Claude Code writes to it.
 
-use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
@@ -90,11 +90,15 @@ fn a_write_keeps_off_what_a_guarded_folder_links_to() {
     for file in [".git/HEAD", ".claude/skills/a", "keep/a", "githooks/pre-push", "free/a"] {
         project.write(file, "");
     }
+    fs::create_dir_all(project.root.join(".claude/worktrees/w")).unwrap();
     for (link, target) in [
         (".git/hooks", "../githooks"),
         (".claude/start.sh", "../start.sh"),
         (".claude/skills/b", "../../shared"),
         ("keep/b", "../kept"),
+        (".claude/skills/c", "../worktrees/w"),
+        (".claude/worktrees/w/run.sh", "../../../run.sh"),
+        (".claude/worktrees/free", "../../free"),
     ] {
         symlink(target, project.root.join(link)).unwrap();
     }
@@ -102,11 +106,18 @@ fn a_write_keeps_off_what_a_guarded_folder_links_to() {
     for path in [".git/hooks/pre-commit", "githooks/pre-commit", "githooks/pre-push"] {
         write(path).exits(2).says("git.repository");
     }
-    for path in [".claude/start.sh", "start.sh", "shared/SKILL.md"] {
+    for path in [".claude/start.sh", "start.sh", "shared/SKILL.md", "run.sh"] {
         write(path).exits(2).says("claude.settings");
     }
     write("kept").exits(2).says("deny_write");
     write("free/a").exits(0);
+
+    // Its links can be listed, and only root can read them.
+    let set_mode =
+        |mode| fs::set_permissions(project.root.join("keep"), Permissions::from_mode(mode));
+    set_mode(0o644).unwrap();
+    write("kept").exits(2);
+    set_mode(0o755).unwrap();
 }
 
 #[test]

@@ -54,6 +54,11 @@ fn what_the_agents_host_and_git_obey_is_writable_only_if_declared() {
         let edit = "echo new >AGENTS.md; if rm CLAUDE.md; then exit 3; fi";
         case.skill(&declaring("AGENTS.md")).sh(edit).run().exits(0);
         assert_eq!(case.read("CLAUDE.md"), "new\n");
+
+        // Its reviewer was told of `claude.settings` alone.
+        case.on_host("mkdir .claude/hooks; rm -r .git/hooks; ln -s ../.claude/hooks .git/hooks");
+        let skill = case.skill(&declaring("'${WORKSPACE}/.claude/hooks'"));
+        skill.sh(&refused(".claude/hooks/pre-commit")).run().exits(0);
     });
 }
 
@@ -226,7 +231,10 @@ fn the_stores_of_git_and_claude_keep_their_other_names_guarded() {
         }
         // A folder that shares no file with them is written directly, so it can hold a socket.
         let bind = "import socket; socket.socket(socket.AF_UNIX).bind('clean/socket')";
-        writing("${WORKSPACE}/clean").run(&["python3", "-c", bind]).exits(0);
+        case.on_host("mv out a-first");
+        writing("${WORKSPACE}/a-first', '${WORKSPACE}/clean")
+            .run(&["python3", "-c", bind])
+            .exits(0);
     });
 }
 

@@ -38,7 +38,7 @@ impl Guards {
         let Some(inode) = Inode::if_linked(file) else { return Ok(()) };
         self.check(path, |guard, searched| {
             // The start left the stores out, and the host may have made links since.
-            let search = || searched.get_or_init(|| linked_below(&guard.path).ok());
+            let search = || searched.get_or_init(|| linked_below(&guard.path, &[]).ok());
             guard.linked.contains(&inode)
                 || Inode::at(&guard.path) == Some(inode)
                 || search().as_ref().is_none_or(|linked| linked.contains(&inode))
