@@ -13,8 +13,6 @@ impl Words {
 pub const ASIDE: Words =
     Words("node_modules site-packages vendor venv __pycache__ test tests __tests__");
 
-pub const SHELLS: Words = Words("sh bash dash zsh ksh fish");
-
 /// Taken for programs even where the text may not be a command at all.
 pub const PROGRAMS: Words = Words(
     "curl wget jq git gh python python3 node npx uv uvx deno bun ruby perl php ffmpeg sqlite3 psql \

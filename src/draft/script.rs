@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::clues::{Clues, Need, Origin};
 use super::code::Language;
-use super::known;
-use crate::manifest::{Instructions, PackagePath, Snapshot, SnapshotFile, plain_lines};
+use crate::manifest::{
+    Instructions, PackagePath, Snapshot, SnapshotFile, names_a_shell, plain_lines,
+};
 
 /// Larger files are bundles or data.
 const MAX_SCANNED_BYTES: usize = 1024 * 1024;
@@ -26,7 +27,7 @@ impl<'a> Script<'a> {
         let by_extension =
             file.path.as_str().rsplit_once('.').and_then(|(_, end)| Language::named(end));
         let (language, interpreter) = match (named.first(), by_extension) {
-            (Some(name), _) if known::SHELLS.has(name) => (Language::Shell, named),
+            (Some(name), _) if names_a_shell(name) => (Language::Shell, named),
             (Some(_), _) => (Language::Other { interpreter: None }, named),
             (None, Some(language @ Language::Other { interpreter })) => {
                 (language, Vec::from_iter(interpreter))

@@ -41,6 +41,7 @@ fn block(label: &str, code: &str) -> String {
 fn a_shell_under_another_name_is_not_drafted_as_a_program() {
     for shell in ["ash", "ksh93", "busybox", "pwsh"] {
         assert_eq!(grants(&[("a.sh", &format!("{shell} b"))]), "shell");
+        assert_eq!(grants(&[("a", &format!("#!/bin/{shell}\necho $A_TOKEN"))]), "shell $A_TOKEN");
     }
 }
 

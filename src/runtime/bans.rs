@@ -1,16 +1,11 @@
 //! The operator's bans on paths, judged where the symbolic links are.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use crate::links::Trail;
 use crate::manifest::{Manifest, Rules};
 use crate::text::Invalid;
 
 pub fn check(rules: &Rules, manifest: &Manifest, workspace: &Path) -> Result<(), Invalid> {
-    rules.check_bans(manifest, workspace, real_path)
-}
-
-/// Follows links as far as the path exists.
-fn real_path(path: &Path) -> PathBuf {
-    let through = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
-    path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
+    rules.check_bans(manifest, workspace, |path| Trail::of(path).end)
 }

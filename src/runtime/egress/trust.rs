@@ -135,3 +135,16 @@ fn pem(certificate: &CertificateDer) -> String {
     let lines: String = certificate.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::EnvName;
+
+    #[test]
+    fn no_manifest_can_set_a_variable_that_names_the_roots() {
+        for name in BUNDLE_VARIABLES.split(' ').chain(ADDED_VARIABLES.split(' ')) {
+            assert!(name.parse::<EnvName>().unwrap().is_reserved(), "{name}");
+        }
+    }
+}

@@ -83,11 +83,12 @@ fn approvals_last_no_longer_than_the_operator_allows() {
 fn a_run_works_only_where_the_operator_allows() {
     let world = ruled("# The defaults");
     let skill = world.skill("worker", "files: {read: ['${WORKSPACE}']}", &[]);
-    for folder in ["agents/a", "agents/b/pay", "agents/c", "elsewhere"] {
+    for folder in ["agents/a", "agents/b/pay", "agents/c", "agents/d", "elsewhere"] {
         fs::create_dir_all(world.path(folder)).unwrap();
     }
     std::os::unix::fs::symlink("../elsewhere", world.path("agents/link")).unwrap();
     std::os::unix::fs::symlink("c", world.path("agents/alias")).unwrap();
+    std::os::unix::fs::symlink("d/later", world.path("agents/dangling")).unwrap();
     let mut request = skill.request();
     let more = json!({"command": ["true"], "workspace": "/srv", "options": [], "for_seconds": 600});
     request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -95,7 +96,7 @@ fn a_run_works_only_where_the_operator_allows() {
 
     let root = world.path("agents").canonicalize().unwrap();
     world.change_rules(&format!(
-        "workspaces.allowed = ['{0}']\npaths.banned = ['{0}/b/pay', '{0}/alias/absent']",
+        "workspaces.allowed = ['{0}']\npaths.banned = ['{0}/b/pay', '{0}/alias/absent', '{0}/dangling']",
         root.display()
     ));
     let run = |workspace| {
@@ -106,6 +107,7 @@ fn a_run_works_only_where_the_operator_allows() {
     run("agents/link").exits(125).says("`workspaces.allowed`");
     run("agents/b").exits(125).says("`paths.banned`");
     run("agents/c").exits(125).says("`paths.banned`");
+    run("agents/d").exits(125).says("`paths.banned`");
     let refresh = format!("runs/{}/credentials", long_run.as_str().unwrap());
     world.api.post(&refresh, json!({})).fails(403, "workspace_not_allowed");
 }
