@@ -11,6 +11,11 @@ use crate::time::Timestamp;
 /// Vault counts a use just before it logs it.
 const COUNT_TO_LINE: Duration = Duration::from_secs(1);
 
+/// The ledger keeps what is listed, and a faulty log can tear every second.
+const MAX_STRETCHES: usize = 100;
+const SILENT: &str = "no audit log shows that time";
+const TORN: &str = "the audit log may lack lines";
+
 impl Broker {
     pub(super) async fn check_log(&self) -> Result<()> {
         let mut db = self.store.read();
@@ -82,19 +87,21 @@ impl Broker {
             ));
         }
         let silences = Vec::from_iter(coverage.silences_before(checked_at));
-        for silence in &silences {
-            let since = silence.after.unwrap_or(start);
-            unchecked.push(format!(
-                "uses from {since} to {}: no audit log shows that time",
-                silence.last
-            ));
-        }
         if silences.is_empty() && coverage.complete_until().is_none_or(|until| until < checked_at) {
             unchecked.push("the latest uses: the audit log has not caught up".into());
         }
-        for (from, to) in &coverage.gaps {
-            unchecked.push(format!("uses from {from} to {to}: the audit log may lack lines"));
+        let silent = silences.iter().map(|it| (it.after.unwrap_or(start), it.last, SILENT));
+        let torn = coverage.gaps.iter().map(|&(from, to)| (from, to, TORN));
+        let mut stretches = Vec::from_iter(silent.chain(torn));
+        stretches.sort();
+        let latest = stretches.split_off(stretches.len().saturating_sub(MAX_STRETCHES));
+        if let Some((from, ..)) = stretches.first() {
+            unchecked
+                .push(format!("uses in {} earlier stretches, from {from} on", stretches.len()));
         }
+        unchecked.extend(
+            latest.iter().map(|(from, to, why)| format!("uses from {from} to {to}: {why}")),
+        );
         let miscounted = db.count_miscounted().await?;
         if miscounted > 0 {
             unchecked.push(format!(

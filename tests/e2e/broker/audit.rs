@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::role;
-use crate::support::{Options, Run, World, eventually, text};
+use crate::support::{Options, Reply, Run, World, eventually, text};
 
 fn shipping(timing: &'static str) -> World {
     let world = World::with(Options { no_audit: true, timing, ..Options::default() });
@@ -201,6 +201,25 @@ fn uses_that_vault_counted_and_did_not_log_are_a_gap() {
     world.run(["setup", "--dir", "broker"]).exits(0);
     world.read(&credential, &skill.secret()).ok();
     world.run(["reconcile"]).exits(1).says("Vault counted 2 uses, and the audit log shows 1");
+}
+
+#[test]
+fn a_log_that_keeps_tearing_makes_a_report_of_bounded_size() {
+    let world = shipping("");
+    world.json(["ledger", "ingest", "audit.log", "--node", "vault-1"]);
+    let log = fs::read_to_string(world.path("audit.log")).unwrap();
+    let body = format!("{}\n{{torn\n", log.lines().next().unwrap());
+    for node in 0..110 {
+        let torn = world
+            .api
+            .request("POST", &format!("ledger/ingest?node=torn-{node}"))
+            .body(body.clone());
+        assert_eq!(Reply::to(torn).ok()["unreadable"], 1);
+    }
+    let unchecked = world.reconcile()["unchecked"].take();
+    let lines = || unchecked.as_array().unwrap().iter().map(text);
+    assert_eq!(lines().filter(|line| line.starts_with("uses from")).count(), 100);
+    assert!(lines().any(|line| line.contains("earlier stretches")), "{unchecked}");
 }
 
 #[test]
