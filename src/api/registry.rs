@@ -126,7 +126,7 @@ pub struct SkillSummary {
     pub skill_id: SkillId,
     /// Of the version approved last, or else submitted last.
     pub status: Standing,
-    pub manifest_hash: Option<ManifestHash>,
+    pub manifest_hash: ManifestHash,
     pub expires_at: Option<Timestamp>,
     /// Whether it is approved for less than two weeks more.
     pub expires_soon: bool,

@@ -188,7 +188,7 @@ fn summarise(
     Some(SkillSummary {
         skill_id: leading.skill_id.clone(),
         status: leading.standing(),
-        manifest_hash: Some(leading.manifest_hash.clone()),
+        manifest_hash: leading.manifest_hash.clone(),
         expires_at,
         expires_soon: leading.standing() == Standing::Approved
             && expires_at.is_some_and(|end| end.remaining() < EXPIRY_NOTICE),

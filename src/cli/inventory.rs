@@ -20,7 +20,7 @@ pub async fn skills(output: Output) -> Result<ExitCode, Failure> {
                 SkillSummary { expires_soon: true, .. } => "expiring".to_owned(),
                 _ => skill.status.to_string(),
             },
-            format!("{:.12}", or_dash(skill.manifest_hash.as_ref())),
+            format!("{:.12}", skill.manifest_hash),
             or_dash(skill.expires_at),
             skill.pending_versions.to_string(),
             skill.live_credentials.to_string(),
@@ -35,11 +35,10 @@ pub async fn skills(output: Output) -> Result<ExitCode, Failure> {
 }
 
 fn advise(page: &mut Page, skill: &SkillSummary) {
-    let SkillSummary { skill_id: id, manifest_hash, .. } = skill;
+    let SkillSummary { skill_id: id, manifest_hash: hash, .. } = skill;
     if let Some(misfit) = &skill.misfit {
         page.line(format_args!("{id} gets no credentials: {misfit}"));
     } else if skill.expires_soon {
-        let hash = or_dash(manifest_hash.as_ref());
         let how = if skill.as_code { " --print terraform  # or shell" } else { "" };
         page.line(format_args!("Renew {id} without an outage: skillkey approve {id} {hash}{how}"));
     }

@@ -1,4 +1,5 @@
-//! The only Vault calls. No type of vaultrs leaves this module: several print tokens in `Debug`.
+//! The broker's and the commands' Vault calls. No type of vaultrs leaves this module: several print
+//! tokens in `Debug`.
 
 pub mod audit;
 mod error;

@@ -109,7 +109,7 @@ impl SkillPage<'_> {
     }
 
     fn is_leading(&self, version: &Version) -> bool {
-        self.skill.summary.manifest_hash.as_ref() == Some(&version.manifest_hash)
+        self.skill.summary.manifest_hash == version.manifest_hash
     }
 
     fn beyond_leading(&self, version: &Version) -> Vec<String> {
@@ -126,8 +126,8 @@ pub async fn show(
 ) -> Shown {
     let skill = &app.skill(&visit.caller, id.clone()).await?;
     let past = if visit.may_audit() { Some(past(&app, &visit, &id, &view).await?) } else { None };
-    let hash = skill.summary.manifest_hash.as_ref();
-    let leading = skill.versions.iter().find(|version| Some(&version.manifest_hash) == hash);
+    let hash = &skill.summary.manifest_hash;
+    let leading = skill.versions.iter().find(|version| version.manifest_hash == *hash);
     visit.show(
         "Skills",
         id,
