@@ -46,7 +46,7 @@ CREATE TABLE approvals (
     cleared_at    BIGINT, -- when Vault confirmed that they and its tokens were gone
     vault_objects TEXT NOT NULL
 );
-CREATE INDEX approvals_by_skill ON approvals (skill_id);
+CREATE INDEX approvals_by_skill ON approvals (skill_id, state);
 CREATE INDEX approvals_in_vault ON approvals (state, expires_at) WHERE cleared_at IS NULL;
 
 -- Apart from `versions`, because a recovered revocation can name what a restored database lacks.

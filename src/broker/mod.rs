@@ -125,6 +125,7 @@ pub struct Broker {
     /// Set once Vault's notes have been read: until then the database may lack a revocation.
     caught_up: AtomicBool,
     advancing: revoke::Advancing,
+    listings: revoke::Listings,
     revocations_await: Notify,
     /// Why each run that is still going must stop, for the supervisors who are waiting to hear.
     stop_orders: watch::Sender<HashMap<RunId, String>>,
@@ -160,7 +161,8 @@ impl Broker {
             key,
             settings,
             caught_up: false.into(),
-            advancing: revoke::Advancing::default(),
+            advancing: revoke::Advancing::new(),
+            listings: revoke::Listings::default(),
             readiness: health::Check::new(),
             vitals: health::Check::new(),
             closing: watch::Sender::default(),

@@ -33,6 +33,11 @@ impl Db {
         Ok(self.column(&sql, only.params).await?.into_iter().map(|Json(finding)| finding).collect())
     }
 
+    pub async fn has_finding(&mut self, object: &str, kind: FindingKind) -> Result<bool> {
+        let sql = "SELECT count(*) FROM findings WHERE cause = $1";
+        Ok(self.count(sql, params![cause(kind, object)]).await? > 0)
+    }
+
     /// With whoever has acknowledged it.
     pub async fn finding(&mut self, id: &FindingId) -> Result<Option<(Finding, Option<KeyName>)>> {
         let sql = "SELECT finding, acknowledged_by FROM findings WHERE finding_id = $1";

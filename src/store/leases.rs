@@ -25,22 +25,25 @@ impl Lease {
     }
 }
 
-/// A cross join makes SQLite begin with the first table, and not with all of a skill's credentials.
-const WITH_HOLDERS: &str = "l CROSS JOIN credentials c WHERE c.credential_id = l.credential_id";
+/// What follows `FROM`. A cross join makes SQLite begin with `table`, and not with all the credentials
+/// that a skill has had.
+fn with_holders(table: &str, only: &Conditions) -> String {
+    let only = only.sql();
+    format!("{table} l CROSS JOIN credentials c WHERE c.credential_id = l.credential_id AND {only}")
+}
 
 impl Db {
     pub async fn stray_reads(&mut self, target: &Target) -> Result<Vec<String>> {
         let only = within(target, Conditions::default());
-        let sql =
-            format!("SELECT DISTINCT path FROM stray_reads {WITH_HOLDERS} AND {}", only.sql());
+        let sql = format!("SELECT DISTINCT path FROM {}", with_holders("stray_reads", &only));
         self.column(&sql, only.params).await
     }
 
     /// Leases that Vault should be ending, since their tokens are dead.
     pub async fn orphaned_leases(&mut self) -> Result<Vec<Label>> {
         let sql = format!(
-            "SELECT lease_id FROM leases {WITH_HOLDERS}
-             AND gone_at IS NULL AND lease_id IS NOT NULL AND dead_at IS NOT NULL"
+            "SELECT lease_id FROM {} AND gone_at IS NULL AND lease_id IS NOT NULL AND dead_at IS NOT NULL",
+            with_holders("leases", &Conditions::default())
         );
         self.column(&sql, params![]).await
     }
@@ -49,9 +52,8 @@ impl Db {
     pub async fn leases_at(&mut self, target: &Target, at: Timestamp) -> Result<Vec<Lease>> {
         let only = within(target, Conditions::given(params![at]));
         let sql = format!(
-            "SELECT l.* FROM leases {WITH_HOLDERS} AND (gone_at IS NULL OR gone_at >= $1)
-                 AND requested_at <= $1 AND {}",
-            only.sql()
+            "SELECT l.* FROM {} AND (gone_at IS NULL OR gone_at >= $1) AND requested_at <= $1",
+            with_holders("leases", &only)
         );
         self.all(&sql, only.params).await
     }

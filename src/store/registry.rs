@@ -124,6 +124,16 @@ impl Db {
         Ok(versions)
     }
 
+    /// Those whose approval is active, newest first.
+    pub async fn active_versions(&mut self, skill_id: &SkillId) -> Result<Vec<StoredVersion>> {
+        let sql = format!(
+            "{VERSIONS} WHERE v.skill_id = $1 AND state = 'active' AND v.manifest_hash IN (
+                 SELECT manifest_hash FROM approvals WHERE skill_id = $1 AND state = 'active')
+             {IN_ORDER}"
+        );
+        self.all(&sql, params![skill_id]).await
+    }
+
     /// Those of all skills, but for the superseded ones, of which a fleet gathers ever more.
     pub async fn current_versions(&mut self) -> Result<Vec<StoredVersion>> {
         let sql = format!("{VERSIONS} WHERE coalesce(state, '') <> 'superseded' {IN_ORDER}");

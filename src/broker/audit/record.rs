@@ -55,9 +55,8 @@ impl Broker {
         // After the uses, so that the receipt lists what was read through the edit.
         if !drift.is_empty() {
             tx.commit().await?;
-            for (name, drift) in drift {
-                self.cut_for_drift(&name, vec![drift]).await?;
-            }
+            self.cut_for_drift(drift.into_iter().map(|(name, it)| (name, vec![it])).collect())
+                .await?;
             tx = self.store.begin().await?;
         }
         for sent_at in &marks {

@@ -19,7 +19,7 @@ use crate::ledger::{Block, BlockKind, Event, OperationId, Subject};
 use crate::manifest::{Digest, ManifestHash, Rules, SkillId};
 use crate::policy::{
     Access, Action, ApprovalName, Call, Caller, Machine, Mandate, Object, Refusal, Ruling,
-    without_dots,
+    Standing, without_dots,
 };
 use crate::redact::Redactor;
 use crate::store::{Db, StoredOperation, Tx};
@@ -38,10 +38,7 @@ impl Broker {
         let mut db = self.store.read();
         let hash = match query.manifest_hash {
             Some(hash) => hash,
-            None => {
-                let all = db.versions(skill_id).await?;
-                leading(&all).ok_or(Refusal::UnknownSkill(skill_id.clone()))?.manifest_hash.clone()
-            }
+            None => leading_hash(&mut db, skill_id).await?,
         };
         let (mandate, _) = self.mandate_of(&mut db, caller, skill_id, &hash).await??;
         let max_run_seconds = self.settings.timing.max_run.as_secs().try_into().unwrap_or(u32::MAX);
@@ -102,6 +99,15 @@ impl Broker {
         let truncated = trim_page(&mut operations, MAX_LISTED);
         Ok(OperationList { operations, truncated })
     }
+}
+
+/// Every call of a hook asks, so the skill's history is read only if no version of it works.
+async fn leading_hash(db: &mut Db, skill_id: &SkillId) -> Result<ManifestHash> {
+    let mut versions = db.active_versions(skill_id).await?;
+    if !versions.iter().any(|version| version.standing() == Standing::Approved) {
+        versions = db.versions(skill_id).await?;
+    }
+    Ok(leading(&versions).ok_or(Refusal::UnknownSkill(skill_id.clone()))?.manifest_hash.clone())
 }
 
 fn sees_all(caller: &Caller) -> bool {

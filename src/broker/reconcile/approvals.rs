@@ -1,12 +1,11 @@
-//! Holding Vault's policies and roles to what was approved, and ending approvals in their time.
+//! Reading approvals' policies and roles back from Vault, and ending approvals in their time.
 
 use crate::api::Finding;
-use crate::broker::revoke::lock;
 use crate::broker::{Broker, Result};
-use crate::ledger::{Actor, FindingKind, Origin, Reason, Revocation, Target};
+use crate::ledger::{Actor, FindingKind};
 use crate::policy::{Approval, ApprovalName, ApprovalState};
 use crate::time::Timestamp;
-use crate::vault::{Drift, Inventory, for_each};
+use crate::vault::{Inventory, for_each};
 
 /// Each costs Vault three calls or more, and its audit log as many pairs of lines.
 const PAGE: u32 = 200;
@@ -58,66 +57,17 @@ impl Broker {
         });
         let read_back = read_back.await?;
         let checked = read_back.len() as u64;
-        for (Approval { skill_id, manifest_hash, grant, .. }, drift) in read_back {
-            if !drift.is_empty() {
-                self.cut_for_drift(&grant.name, drift).await?;
-            } else if let Some(version) =
-                self.store.read().version(&skill_id, &manifest_hash).await?
-            {
+        let (drifted, intact): (Vec<_>, Vec<_>) =
+            read_back.into_iter().partition(|(_, drift)| !drift.is_empty());
+        self.cut_for_drift(drifted.into_iter().map(|(it, drift)| (it.grant.name, drift)).collect())
+            .await?;
+        for (Approval { skill_id, manifest_hash, .. }, _) in intact {
+            if let Some(version) = self.store.read().version(&skill_id, &manifest_hash).await? {
                 self.report_misfit(&version).await?;
             }
         }
         *after = last;
         Ok(checked)
-    }
-
-    /// An edit widens live tokens at once, so the approval is cut whether or not the edit lasts.
-    pub(in crate::broker) async fn cut_for_drift(
-        &self,
-        name: &ApprovalName,
-        drift: Vec<Drift>,
-    ) -> Result<()> {
-        // What looks like drift may be a responder's direct cut, or a removal of our own.
-        self.adopt_notes().await?;
-        let mut tx = self.store.begin().await?;
-        let Some(approval) = tx.approval(name).await? else {
-            return Ok(());
-        };
-        let is_current = approval.state == ApprovalState::Active;
-        let mut receipt = None;
-        if is_current {
-            let details: Vec<_> = drift.iter().map(|drift| drift.detail.as_str()).collect();
-            let (skill_id, manifest_hash) =
-                (approval.skill_id.clone(), approval.manifest_hash.clone());
-            let (target, reason) = (
-                Target::Version { skill_id, manifest_hash },
-                Reason::abridged(&details.join("; ")),
-            );
-            receipt = Some(
-                lock(&mut tx, Revocation::new(target, reason, Actor::broker(), Origin::Broker))
-                    .await?,
-            );
-        } else {
-            tx.retire(name).await?;
-        }
-        let repair = match &receipt {
-            Some(receipt) => {
-                format!("the version is revoked ({})", receipt.revocation.revocation_id)
-            }
-            None => "the approval had ended, and any tokens that it still had are revoked".into(),
-        };
-        // To remove an approval that has ended only hastens what we would do.
-        for Drift { kind, detail, .. } in
-            drift.into_iter().filter(|drift| is_current || !drift.absent)
-        {
-            tx.raise(name, Finding::new(kind, approval.subject(), detail).repaired(&repair))
-                .await?;
-        }
-        tx.commit().await?;
-        match receipt {
-            Some(receipt) => self.cut_now(&receipt).await,
-            None => self.clear_spent_approvals().await,
-        }
     }
 
     pub(in crate::broker) async fn end_lapsed_approvals(&self) -> Result<()> {

@@ -36,7 +36,9 @@ impl Broker {
         let listed = self.vault.accessors(is_unknown, self.settings.timing.mint_time).await?;
         let mut foreign = self.foreign_tokens.lock().await;
         foreign.retain(|accessor| listed.contains(accessor));
-        let unknown = Vec::from_iter(listed.iter().filter(|it| is_unknown(it)).cloned());
+        // Another census may have had the lock meanwhile.
+        let unknown = listed.iter().filter(|it| is_unknown(it) && !foreign.contains(*it));
+        let unknown = Vec::from_iter(unknown.cloned());
         let looked_up = for_each(unknown, |accessor| async move {
             self.vault.look_up(&self.settings.prefix, &accessor).await.map(|it| (accessor, it))
         });

@@ -14,6 +14,11 @@ impl Broker {
         object: impl Display,
         finding: Finding,
     ) -> Result<()> {
+        let object = object.to_string();
+        // Each reconciliation sees it again, and must not hold up the writer for that.
+        if self.store.read().has_finding(&object, finding.kind).await? {
+            return Ok(());
+        }
         let mut tx = self.store.begin().await?;
         tx.raise(object, finding).await?;
         tx.commit().await

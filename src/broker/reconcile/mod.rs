@@ -2,6 +2,7 @@
 
 mod approvals;
 mod census;
+mod drift;
 mod findings;
 mod log;
 mod replay;

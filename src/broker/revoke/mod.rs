@@ -12,12 +12,16 @@ mod receipts;
 mod recover;
 mod steps;
 
-pub(super) use advance::Advancing;
+pub(super) use advance::{AT_ONCE, Advancing};
 pub use direct::revoke_directly;
+pub(super) use steps::Listings;
 
 use super::{Broker, Result};
 use crate::api::{ProvenReceipt, RevocationRequest};
-use crate::ledger::{CredentialState, Ending, Event, Origin, Receipt, Revocation, RevocationState};
+use crate::ledger::{
+    CredentialState, Ending, Event, Evidence, ItemKind, Origin, Receipt, Revocation,
+    RevocationState,
+};
 use crate::policy::{ApprovalState, Caller};
 use crate::store::Tx;
 use reach::Reach;
@@ -97,14 +101,27 @@ impl Broker {
     async fn sweep(&self, receipt: &Receipt) -> Result<Receipt> {
         let Revocation { target, ordered_at, origin, .. } = &receipt.revocation;
         let mut progress = Progress::default();
-        let swept = progress.take(self.sweep_roles(receipt).await);
-        progress.items.extend(swept.into_iter().flatten());
+        // That wait can last for hours, so Vault's roles are listed again only at its end.
+        let was_waiting = awaits_only_leases(receipt);
+        if !was_waiting {
+            progress.learn(self.sweep_roles(receipt).await);
+        }
         progress.take(self.note(&receipt.revocation).await);
         self.glance_at_log().await;
         let exposure = self.exposure(target, *ordered_at, *origin).await?;
-        let leases = progress.take(self.lease_items(receipt, &exposure).await);
-        progress.items.extend(leases.into_iter().flatten());
+        progress.learn(self.lease_items(receipt, &exposure).await);
+        if was_waiting && progress.items.iter().all(|item| item.evidence != Evidence::Pending) {
+            progress.learn(self.sweep_roles(receipt).await);
+        }
         progress.exposure = Some(exposure);
         self.save(receipt, |stored| progress.apply(stored, RevocationState::Complete)).await
     }
+}
+
+/// Only a sweep adds such items, so one has passed.
+fn awaits_only_leases(receipt: &Receipt) -> bool {
+    let mut awaited = receipt.pending().filter(|item| item.kind != ItemKind::Run).peekable();
+    receipt.obstacle.is_none()
+        && awaited.peek().is_some()
+        && awaited.all(|item| matches!(item.kind, ItemKind::Lease | ItemKind::DynamicPath))
 }

@@ -21,6 +21,11 @@ impl Progress {
         self.take(erased.failure.map_or(Ok(()), Err));
     }
 
+    pub fn learn(&mut self, items: Result<Vec<Item>>) {
+        let items = self.take(items);
+        self.items.extend(items.into_iter().flatten());
+    }
+
     pub fn take<T>(&mut self, outcome: std::result::Result<T, impl Into<Problem>>) -> Option<T> {
         outcome.map_err(|error| self.obstacle.get_or_insert(error.into())).ok()
     }

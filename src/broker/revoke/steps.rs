@@ -1,5 +1,9 @@
 //! What the cut and the sweep do in Vault. Every step is safe to repeat.
 
+use std::sync::Arc;
+
+use futures_util::TryFutureExt;
+
 use super::erase::Erased;
 use super::receipts::Progress;
 use crate::api::Code;
@@ -9,8 +13,18 @@ use crate::ledger::{
     Target,
 };
 use crate::policy::ApprovalName;
+use crate::sync::SharedFetch;
 use crate::time::Timestamp;
-use crate::vault::{Inventory, for_each};
+use crate::vault::{Inventory, VaultError, for_each};
+
+/// Vault can list only the whole fleet, so revocations that are under way together share its lists.
+#[derive(Default)]
+pub(in crate::broker) struct Listings {
+    policies: SharedFetch<Listed>,
+    inventory: SharedFetch<Listed>,
+}
+
+type Listed = std::result::Result<Arc<Inventory>, VaultError>;
 
 impl Broker {
     /// Deletes the target's policies, or revokes the token of a single credential.
@@ -23,9 +37,10 @@ impl Broker {
         }
         // What the database names goes at once. Vault's list may then show more.
         progress.add(Erased::policies(&self.vault, receipt.pending_names(ItemKind::Policy)).await);
+        let list = self.vault.policies(&self.settings.prefix).map_ok(Arc::new);
         if progress.obstacle.is_none()
-            && let Some(listed) = progress.take(self.vault.policies(&self.settings.prefix).await)
-            && let Some(doomed) = progress.take(self.doomed(target, listed).await)
+            && let Some(listed) = progress.take(self.listings.policies.get(list).await)
+            && let Some(doomed) = progress.take(self.doomed(target, &listed).await)
         {
             let policies = doomed.into_values().flatten().collect();
             progress.add(Erased::policies(&self.vault, policies).await);
@@ -38,8 +53,10 @@ impl Broker {
         if target.credential_id().is_some() {
             return Ok(Vec::new());
         }
-        let listed = self.vault.inventory(&self.settings.prefix).await?;
-        let mut doomed = self.doomed(target, listed).await?;
+        let _turn = self.advancing.sweeps.acquire().await;
+        let list = self.vault.inventory(&self.settings.prefix).map_ok(Arc::new);
+        let listed = self.listings.inventory.get(list).await?;
+        let mut doomed = self.doomed(target, &listed).await?;
         for name in receipt.pending_names(ItemKind::Role) {
             doomed.entry(name).or_default();
         }
@@ -103,11 +120,11 @@ impl Broker {
 
     /// The part of Vault's listing that falls with the target. The database is asked after Vault,
     /// so an approval that was granted since the lock is always seen to stand.
-    async fn doomed(&self, target: &Target, listed: Inventory) -> Result<Inventory> {
+    async fn doomed(&self, target: &Target, listed: &Inventory) -> Result<Inventory> {
         let mut doomed = Inventory::new();
-        for (name, policies) in listed.into_iter().filter(|(name, _)| target.takes(name)) {
-            if self.store.read().approval(&name).await?.is_none_or(|it| it.retired_at.is_some()) {
-                doomed.insert(name, policies);
+        for (name, policies) in listed.iter().filter(|(name, _)| target.takes(name)) {
+            if self.store.read().approval(name).await?.is_none_or(|it| it.retired_at.is_some()) {
+                doomed.insert(name.clone(), policies.clone());
             }
         }
         Ok(doomed)

@@ -1,7 +1,12 @@
 //! Receipts follow dynamic secrets into the systems that hold them.
 
+use std::iter;
+use std::sync::mpsc;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
+use super::role;
 use crate::support::{Options, Postgres, Reply, Skill, World, eventually, text};
 
 /// A skill that gets logins to a real PostgreSQL database through Vault's database engine.
@@ -29,9 +34,11 @@ fn statuses(receipt: &Value, kind: &str) -> Vec<String> {
 #[test]
 fn a_database_login_is_confirmed_gone_only_once_it_is() {
     let (backend, elsewhere) = (Postgres::create(), Postgres::create());
-    let world = World::start();
+    let timing = "patrol_every = \"10m\"\nreconcile_every = \"10m\"";
+    let world = World::with(Options { proxy: true, timing, ..Options::default() });
     let skill = database_skill(&world, &backend);
-    let secret = world.read(&world.issue(&skill), "database/creds/reader").ok();
+    let credential = world.issue(&skill);
+    let secret = world.read(&credential, "database/creds/reader").ok();
     let mut login = elsewhere.url.clone();
     login.set_username(&text(&secret["data"]["username"])).unwrap();
     login.set_password(Some(&text(&secret["data"]["password"]))).unwrap();
@@ -52,6 +59,18 @@ fn a_database_login_is_confirmed_gone_only_once_it_is() {
     );
     assert!(can_log_in() && world.vault.skill_tokens().is_empty());
 
+    // The wait lists nothing, but what comes back meanwhile is gone before the receipt is complete.
+    let (sender, calls) = mpsc::channel();
+    world.proxy().set(move |call| sender.send(call.to_owned()).ok().and(None));
+    let policy = json!({"policy": r#"path "a" { capabilities = ["read"] }"#});
+    world.vault.post(&format!("sys/policies/acl/{}", role(&credential)), policy).ok();
+    let next = || calls.recv_timeout(Duration::from_secs(30)).unwrap();
+    for _ in 0..2 {
+        for call in iter::repeat_with(next).take_while(|call| !call.contains("revocations/")) {
+            assert!(!call.starts_with("LIST sys/policies"));
+        }
+    }
+
     backend.set_reachable(true);
     // Vault would retry by itself within a minute.
     eventually("Vault has ended the lease", || {
@@ -62,7 +81,7 @@ fn a_database_login_is_confirmed_gone_only_once_it_is() {
             == 204
     });
     let receipt = world.final_receipt(&revocation);
-    assert!(!can_log_in());
+    assert!(!can_log_in() && world.objects(&skill).is_empty());
     assert_eq!(
         (statuses(&receipt, "lease"), &receipt["rotate"]),
         (vec!["confirmed".into()], &json!([]))

@@ -107,6 +107,30 @@ fn an_edited_or_deleted_policy_or_role_cuts_its_approval_alone() {
 }
 
 #[test]
+fn many_edited_approvals_are_cut_with_few_lists_of_the_fleet() {
+    const SKILLS: usize = 12;
+    let world = World::with(Options { proxy: true, no_audit: true, ..Options::default() });
+    let skills = Vec::from_iter((0..SKILLS).map(|n| world.reader(&format!("edited-{n}"))));
+    let issued = Vec::from_iter(skills.iter().map(|skill| world.issue(skill)));
+    world.broker.kill();
+    for name in issued.iter().map(role) {
+        world.vault.post(&format!("sys/policies/acl/{name}_1"), json!({"policy": WIDE})).ok();
+    }
+    let (sender, lists) = mpsc::channel();
+    world.proxy().set(move |call| {
+        // As slow as a large fleet's, so that the others come while one is under way.
+        call.trim_end_matches('/').ends_with(" sys/policies/acl").then(|| {
+            let _ = sender.send(());
+            Fault::LateReply(Duration::from_millis(500))
+        })
+    });
+    world.broker.restart();
+    eventually("all are dead", || !issued.iter().any(|credential| world.is_live(credential)));
+    let lists = lists.try_iter().count();
+    assert!((1..SKILLS).contains(&lists), "{lists} lists");
+}
+
+#[test]
 fn an_edit_that_was_undone_is_found_in_the_log_and_the_same_text_again_is_no_edit() {
     let world = World::start();
     let skills = ["policy", "legacy", "role", "unchanged"].map(|id| world.reader(id));
