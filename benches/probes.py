@@ -6,7 +6,7 @@ import secrets
 import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from .console import load
 from .fleet import Caller, connect, manifest, secret_path
 from .sandboxes import skillkey
 from .sheet import Sheet
-from .system import run, wait_until
+from .system import wait_until
 
 REASON = ("--reason", "benchmark")
 
@@ -42,9 +42,9 @@ class Probes:
         self.sheet.time(f"`{address}`", partial(load, self.broker, self.fill_in(address)))
 
     def command_as(self, key: str, text: str) -> None:
-        env = {**self.broker.env, "SKILLKEY_TOKEN": self.examples[key]}
-        command = ["skillkey", *map(self.fill_in, text.split())]
-        self.sheet.time(f"`{text}`, as `{key}`", partial(run, command, env))
+        limited = replace(self.broker, key=self.examples[key])
+        words = map(self.fill_in, text.split())
+        self.sheet.time(f"`{text}`, as `{key}`", partial(limited.cli, *words))
 
     def reads(self) -> list[Callable[[], object]]:
         return [
