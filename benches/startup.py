@@ -1,6 +1,7 @@
 """From the command line to the exit of /bin/true: hash, token, ledger, sandbox and release."""
 
 import dataclasses
+import os
 import random
 from collections.abc import Iterator
 from functools import partial
@@ -34,6 +35,8 @@ def writers(broker: Broker, size: Size) -> dict[str, Sandbox]:
         sandbox = skillkey(broker, broker.add(f"writer-{number}", {**ALLOW_HOST, "files": files}))
         title = f"with a host, writing {name} beside 50,000 git objects"
         sandboxes[title] = dataclasses.replace(sandbox, workspace=repository)
+    # Or the broker's first commits would wait for those files to reach the disk.
+    os.sync()
     return sandboxes
 
 
