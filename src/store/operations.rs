@@ -1,6 +1,8 @@
 //! Operations. Transactions take turns, also across replicas, so one that reads an operation and
 //! writes it back is the only one to see it in that status.
 
+use std::convert::identity;
+
 use super::rarity::{equals, unindexed};
 use super::sql::Conditions;
 use super::value::{Json, named_row, params};
@@ -65,7 +67,7 @@ impl Db {
         caller: Option<&KeyName>,
         limit: u32,
     ) -> Result<Vec<Operation>> {
-        let (skill_id, everything) = (filter.skill_id.as_ref(), Conditions::default());
+        let skill_id = filter.skill_id.as_ref();
         let of = |by_skill, by_caller| {
             Conditions::default()
                 .and(&equals("skill_id", by_skill), skill_id)
@@ -76,11 +78,13 @@ impl Db {
             (false, ..) => of(false, false)
                 .and(PENDING, Some(Timestamp::now()))
                 .first(&format!("{} DESC", unindexed(AGE)), limit),
-            (true, None, None) => self.newest_for(reader, (TABLE, AGE), everything, limit).await?,
+            (true, None, None) => self.newest_for(reader, (TABLE, AGE), identity, limit).await?,
             (true, ..) => {
                 let by_caller = caller.is_some()
                     && (skill_id.is_none()
-                        || self.is_rare(TABLE, everything.and("caller =", caller)).await?);
+                        || self
+                            .is_rare(TABLE, Conditions::default().and("caller =", caller))
+                            .await?);
                 of(!by_caller, by_caller).first(&format!("{AGE} DESC"), limit)
             }
         };

@@ -1,6 +1,8 @@
 //! Choosing the index for a listing. One skill or caller can have made nearly all rows or nearly
 //! none, and SQLite's planner cannot tell which.
 
+use std::mem;
+
 use super::sql::Conditions;
 use super::value::Value;
 use super::{Db, Result};
@@ -35,23 +37,25 @@ impl Db {
         &mut self,
         reader: &Caller,
         (table, age): (&str, &str),
-        only: Conditions,
+        only: impl Fn(Conditions) -> Conditions,
         limit: u32,
     ) -> Result<(String, Vec<Value>)> {
         let (only, age) = match near(reader, &only) {
             Some(near) if self.is_rare(table, near.clone()).await? => (near, unindexed(age)),
-            _ => (only, age.to_owned()),
+            _ => (only(Conditions::default()), age.to_owned()),
         };
         Ok(only.open_to(reader).first(&format!("{age} DESC"), limit))
     }
 }
 
-/// Narrows `only` to the skills that start as one of the reader's globs does, if it has any. Each
-/// glob's test repeats `only`, or SQLite would use an index for that alone.
-fn near(reader: &Caller, only: &Conditions) -> Option<Conditions> {
-    let near = Conditions::given(only.params.clone()).and_any(&reader.skills, |near, glob| {
-        let start = glob.as_str().split('*').next().unwrap_or_default();
-        format!("{} AND {}", only.sql(), near.starts_with("skill_id", start))
+/// The rows of the skills that start as one of the reader's globs does, if it has any. Each glob's
+/// test has `only` with parameters of its own, or SQLite would use an index for that alone.
+fn near(reader: &Caller, only: &impl Fn(Conditions) -> Conditions) -> Option<Conditions> {
+    let near = Conditions::default().and_any(&reader.skills, |near, glob| {
+        let own = only(Conditions::given(mem::take(&mut near.params)));
+        let (test, start) = (own.sql(), glob.as_str().split('*').next().unwrap_or_default());
+        near.params = own.params;
+        format!("{test} AND {}", near.starts_with("skill_id", start))
     });
     (!reader.skills.is_empty()).then_some(near)
 }

@@ -1,8 +1,9 @@
 //! Receipts, each with the ledger entry that holds its digest.
 
 use std::collections::HashSet;
+use std::convert::identity;
 
-use super::sql::{Conditions, corrupt};
+use super::sql::corrupt;
 use super::value::{Json, Value, params};
 use super::{Db, Result, Tx};
 use crate::api::MAX_PAGE;
@@ -19,8 +20,7 @@ impl Db {
     /// Newest first.
     pub async fn latest_receipts(&mut self, reader: &Caller) -> Result<Vec<Receipt>> {
         let by_age = ("revocations", "revocation_id");
-        let (which, params) =
-            self.newest_for(reader, by_age, Conditions::default(), MAX_PAGE).await?;
+        let (which, params) = self.newest_for(reader, by_age, identity, MAX_PAGE).await?;
         self.receipts(&which, params).await
     }
 

@@ -164,7 +164,7 @@ impl Db {
         limit: u32,
     ) -> Result<Vec<Entry>> {
         let only =
-            Conditions::default().and("topic =", Some(topic.to_string())).and("seq <", before);
+            |all: Conditions| all.and("topic =", Some(topic.to_string())).and("seq <", before);
         let (which, params) =
             self.newest_for(reader, ("summary_topics", "seq"), only, limit).await?;
         let sql = format!(
