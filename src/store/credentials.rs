@@ -160,16 +160,9 @@ impl Db {
         limit: u32,
     ) -> Result<Vec<CredentialView>> {
         let (skill_id, state) = (filter.skill_id.as_ref(), filter.state);
-        // Of a caller's and another filter, the caller's leads only if it leaves little to read.
-        let (by_caller, by_others) = match (caller, skill_id.is_some() || state.is_some()) {
-            (Some(caller), true) => {
-                let own =
-                    Conditions::default().and("dead_at IS NOT NULL AND caller =", Some(caller));
-                let is_rare = self.is_rare("credentials", own).await?;
-                (is_rare, !is_rare)
-            }
-            _ => (true, true),
-        };
+        let own = ("credentials", "dead_at IS NOT NULL AND caller =");
+        let by_caller =
+            self.caller_leads(own, caller, skill_id.is_some() || state.is_some()).await?;
         let conditions = |state_column, age: &str, by_others| {
             as_of_now()
                 .and(&equals("skill_id", by_others), skill_id)
@@ -177,7 +170,7 @@ impl Db {
                 .and(&format!("{age} <"), filter.before.as_ref())
                 .and(&equals("caller", by_caller), caller)
         };
-        let mut as_stored = conditions("state", "credential_id", by_others);
+        let mut as_stored = conditions("state", "credential_id", !by_caller);
         // SQLite is to read the listed IDs, and walk no index in their place.
         let as_now = conditions("current_state", &unindexed("credential_id"), false).sql();
         let newest = format!("ORDER BY credential_id DESC LIMIT {}", as_stored.bind(limit));

@@ -80,11 +80,8 @@ impl Db {
                 .first(&format!("{} DESC", unindexed(AGE)), limit),
             (true, None, None) => self.newest_for(reader, (TABLE, AGE), identity, limit).await?,
             (true, ..) => {
-                let by_caller = caller.is_some()
-                    && (skill_id.is_none()
-                        || self
-                            .is_rare(TABLE, Conditions::default().and("caller =", caller))
-                            .await?);
+                let by_caller =
+                    self.caller_leads((TABLE, "caller ="), caller, skill_id.is_some()).await?;
                 of(!by_caller, by_caller).first(&format!("{AGE} DESC"), limit)
             }
         };

@@ -6,7 +6,7 @@ use std::mem;
 use super::sql::Conditions;
 use super::value::Value;
 use super::{Db, Result};
-use crate::policy::Caller;
+use crate::policy::{Caller, KeyName};
 
 /// How many rows are counted to judge how rare a value is.
 pub(super) const SAMPLE: u32 = 10_000;
@@ -22,8 +22,22 @@ pub(super) fn equals(column: &str, leads: bool) -> String {
 }
 
 impl Db {
+    /// Whether a listing is read through the caller's index, where `is_own` tests for its rows. Beside
+    /// another filter, that is only if it leaves little to read.
+    pub(super) async fn caller_leads(
+        &mut self,
+        (table, is_own): (&str, &str),
+        caller: Option<&KeyName>,
+        has_other_filter: bool,
+    ) -> Result<bool> {
+        if caller.is_none() || !has_other_filter {
+            return Ok(caller.is_some());
+        }
+        self.is_rare(table, Conditions::default().and(is_own, caller)).await
+    }
+
     /// Whether so few rows match that all of them can be read. An index must cover `only`.
-    pub(super) async fn is_rare(&mut self, table: &str, mut only: Conditions) -> Result<bool> {
+    async fn is_rare(&mut self, table: &str, mut only: Conditions) -> Result<bool> {
         let (only_sql, limit) = (only.sql(), only.bind(SAMPLE));
         let sql = format!(
             "SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {only_sql} LIMIT {limit}) AS sample"
