@@ -101,7 +101,7 @@ impl Broker {
     async fn sweep(&self, receipt: &Receipt) -> Result<Receipt> {
         let Revocation { target, ordered_at, origin, .. } = &receipt.revocation;
         let mut progress = Progress::default();
-        // That wait can last for hours, so Vault's roles are listed again only at its end.
+        // A wait for leases can last hours, so Vault's roles are listed again only at its end.
         let was_waiting = awaits_only_leases(receipt);
         if !was_waiting {
             progress.learn(self.sweep_roles(receipt).await);

@@ -1,6 +1,7 @@
 //! Where a call's paths may lead. The grants and guards are located once, for all of its paths.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Call, Denial, Machine, Mandate, Tool};
@@ -234,9 +235,13 @@ pub fn without_dots(path: &Path) -> PathBuf {
 /// Like `starts_with`, but blind to letter case, as some file systems are.
 pub fn may_cover(outer: &Path, inner: &Path) -> bool {
     let mut inner = inner.iter();
-    outer.iter().all(|a| inner.next().is_some_and(|b| a == b || in_one_case(a) == in_one_case(b)))
+    outer.iter().all(|a| inner.next().is_some_and(|b| a == b || fold(a) == fold(b)))
 }
 
-fn in_one_case(path: impl AsRef<Path>) -> PathBuf {
-    path.as_ref().iter().map(|name| fold_case(&name.to_string_lossy())).collect()
+fn in_one_case(path: &Path) -> PathBuf {
+    path.iter().map(fold).collect()
+}
+
+fn fold(name: &OsStr) -> String {
+    fold_case(&name.to_string_lossy())
 }
